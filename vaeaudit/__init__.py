@@ -1,0 +1,47 @@
+"""Find out how easily a variational auto-encoder is fooled."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that reading a stored result never imports torch.
+_HOMES = {
+    "Adapter": "adapter",
+    "AdapterError": "errors",
+    "InputError": "errors",
+    "Result": "result",
+    "audit": "engine.run",
+    "load_adapter": "adapters.registry",
+    "load_result": "result",
+    "load_weights": "adapters.weights",
+    "read_checkpoint": "adapters.checkpoint",
+    "read_weights": "adapters.weights",
+}
+__all__ = [
+    "Adapter",
+    "AdapterError",
+    "InputError",
+    "Result",
+    "audit",
+    "load_adapter",
+    "load_result",
+    "load_weights",
+    "read_checkpoint",
+    "read_weights",
+]
+
+if TYPE_CHECKING:
+    from vaeaudit.adapter import Adapter
+    from vaeaudit.adapters.checkpoint import read_checkpoint
+    from vaeaudit.adapters.registry import load_adapter
+    from vaeaudit.adapters.weights import load_weights, read_weights
+    from vaeaudit.engine.run import audit
+    from vaeaudit.errors import AdapterError, InputError
+    from vaeaudit.result import Result, load_result
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vaeaudit' has no attribute {name!r}")
+    return getattr(import_module(f"vaeaudit.{_HOMES[name]}"), name)

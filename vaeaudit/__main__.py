@@ -1,0 +1,3 @@
+from vaeaudit.cli import main
+
+main()

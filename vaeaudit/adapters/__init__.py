@@ -1,0 +1,1 @@
+"""Adapters: finding them, reading checkpoints safely, and the bundled ones."""

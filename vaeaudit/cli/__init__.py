@@ -1,0 +1,5 @@
+"""The command line. Each command has a thin module that imports heavy packages only when run."""
+
+from vaeaudit.cli.app import main
+
+__all__ = ["main"]

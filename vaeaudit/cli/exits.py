@@ -1,0 +1,56 @@
+"""Exit codes, and the guard that keeps a crash from looking like a verdict."""
+
+import functools
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from enum import IntEnum
+from typing import ParamSpec
+
+import typer
+
+from vaeaudit.errors import InputError
+from vaeaudit.text import printable
+
+Arguments = ParamSpec("Arguments")
+
+
+class Exit(IntEnum):
+    DONE = 0
+    GATE_FAILED = 1
+    BAD_INPUT = 2
+    INCONCLUSIVE = 3
+
+
+def guarded(command: Callable[Arguments, Exit | None]) -> Callable[Arguments, None]:
+    """Make a command exit with the code it returns, 2 on bad input and 3 on anything else."""
+
+    @functools.wraps(command)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        try:
+            code = command(*args, **kwargs) or Exit.DONE
+        except InputError as error:
+            _tell(f"Error: {error}")
+            code = Exit.BAD_INPUT
+        except KeyboardInterrupt:
+            _tell("Interrupted: there is no verdict.")
+            code = Exit.INCONCLUSIVE
+        except BaseException as error:
+            # SystemExit too: sys.exit() inside an adapter must not read as a pass.
+            if os.environ.get("VAEAUDIT_TRACEBACK"):
+                traceback.print_exc()
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            _tell(
+                f"Internal error, so there is no verdict: {type(error).__name__}: {error}\n"
+                f"Raised at {place.filename}:{place.lineno}. Set VAEAUDIT_TRACEBACK=1 for details."
+            )
+            code = Exit.INCONCLUSIVE
+        raise typer.Exit(code)
+
+    return run
+
+
+def _tell(message: str) -> None:
+    for line in message.splitlines():
+        print(printable(line), file=sys.stderr)

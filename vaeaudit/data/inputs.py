@@ -1,0 +1,51 @@
+"""What the data readers hand to the audit."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Prepared inputs, ready for the model."""
+
+    #: float32, (count, *input_shape), on the CPU, finite and inside the space's range.
+    values: Tensor
+    #: Where each came from, relative to the data: `coat/17.png`, `images.npy[17]`, `a.csv:18`.
+    names: list[str]
+    labels: list[str | None]
+
+
+@dataclass(frozen=True)
+class Space:
+    """What an attacker may do to an input. Every tensor broadcasts to `input_shape`."""
+
+    #: The valid range; infinite where it is open.
+    low: Tensor
+    high: Tensor
+    #: The unit of budgets and of RMSE: 1 for images. Positive, also where frozen.
+    scale: Tensor
+    #: True where a value cannot be changed.
+    frozen: Tensor
+    #: Names along the first axis of an input that is not an image.
+    features: list[str] | None
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The inputs of one audit. No two of the three sets share an input, or a row of a series."""
+
+    references: Inputs
+    targets: Inputs
+    #: For the detector's threshold. Fewer than asked for if the data ran out.
+    calibration: Inputs
+    space: Space
+    #: The data as the user named it, and how many inputs it holds.
+    name: str
+    available: int
+    #: A sentence for each resize or conversion.
+    notes: list[str]
+    #: The inputs are samples from the model's own prior.
+    generated: bool = False
+    #: Real anomalies, for the `conceal` attack.
+    anomalies: Inputs | None = None

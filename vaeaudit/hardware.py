@@ -1,0 +1,28 @@
+"""What the machine offers: devices and native number formats."""
+
+import torch
+
+from vaeaudit.errors import InputError
+
+
+def choose_device(name: str) -> torch.device:
+    """Return the device called `name`; `auto` is a CUDA GPU if there is one, else the CPU."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        # Divergences are scored in float64, which some accelerators lack.
+        torch.zeros(1, dtype=torch.float64, device=device).item()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise InputError(
+            f"The device {name!r} is not present or has no float64. Use auto, cpu, or cuda:N on "
+            "a machine with an NVIDIA GPU."
+        ) from error
+    return device
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Say whether bfloat16 runs in hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,1 @@
+"""What is measured: divergence of codes, similarity of inputs, anomaly scores, statistics."""

@@ -1,0 +1,170 @@
+"""What report.json holds."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from vaeaudit.settings import Settings
+
+#: Goes up, with a migration in `files.py`, when a stored field changes its name or meaning.
+FORMAT_VERSION = 1
+#: Goes up when a metric is defined anew, so that old and new figures are never compared.
+METRICS_VERSION = 1
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Case(Part):
+    """One attack at one setting: a row of summary.csv."""
+
+    attack: str
+    norm: str
+    radius: float
+    k_a: int
+
+    def case(self) -> "Case":
+        """Return the case alone, also of a record that adds to it."""
+        return Case(attack=self.attack, norm=self.norm, radius=self.radius, k_a=self.k_a)
+
+
+class Estimate(Part):
+    """A mean with its 95% interval. One reference gives no interval."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+
+class Figure(Estimate):
+    """A metric over the counted rows of a case."""
+
+    median: float
+    #: The value that shows most damage.
+    worst: float
+
+
+class Summary(Case):
+    #: Rows of samples.csv, counted or not.
+    rows: int
+    #: By name in `catalog.METRICS`. A metric that has no finite value is absent.
+    figures: dict[str, Figure]
+    #: Ω summed over all rows, as in the paper's eq. 5.
+    omega_sum: float | None
+    #: Ω averaged over all rows, so over every start, as in the paper's tables.
+    omega_all_starts: float | None
+    #: Mean Ω of each attacked group, top first.
+    omega_groups: list[float | None]
+    #: How well the anomaly score tells these inputs from their references.
+    auroc: Estimate | None
+
+
+class Check(Part):
+    """One test of the audit itself. If it failed, the figures it covers are only a lower bound
+    on the damage."""
+
+    name: str
+    status: Literal["passed", "mended", "failed"]
+    #: What was found and, for a failure, what to do about it.
+    detail: str
+    #: None covers every figure of the result.
+    case: Case | None = None
+
+
+class ModelInfo(Part):
+    #: As given to --model, or the adapter's name if the audit was handed an object.
+    name: str
+    #: What --adapter takes to load it again.
+    adapter: str
+    #: Options that the adapter was loaded with: `size`, `trust_pickle`.
+    options: dict[str, int | bool]
+    #: Of the file or folder that `name` points to, if it does (`hashing.hash_path`).
+    file_sha256: str | None
+    #: Of the loaded adapter's tensors (`hashing.hash_arrays` of its state dict).
+    weights_sha256: str
+    parameters: int
+    input_shape: tuple[int, ...]
+    #: Latents in each group, top first.
+    latents: tuple[int, ...]
+    notes: list[str]
+
+
+class InputInfo(Part):
+    """One row of the tensor `clean`."""
+
+    role: Literal["reference", "target", "anomaly"]
+    name: str
+    label: str | None
+    sha256: str
+    #: Its own `catalog.CLEAN_METRICS`, and `latent_x`, `latent_y`: its code projected to 2-D.
+    values: dict[str, float]
+
+
+class DataInfo(Part):
+    #: As given to --data.
+    name: str
+    #: The inputs are samples from the model's own prior.
+    generated: bool
+    available: int
+    #: Of the tensor `clean`: equal only if the same inputs were chosen in the same order.
+    sha256: str
+    #: Names along the first axis of an input that is not an image.
+    features: list[str] | None
+    #: Every resize and conversion.
+    notes: list[str]
+
+
+class Clean(Part):
+    """The model on references and targets that nobody attacked, with all groups."""
+
+    figures: dict[str, Figure]
+    active_units: int
+
+
+class Detector(Part):
+    """The alarm: an input is anomalous if its score is above the threshold."""
+
+    score: str
+    #: None if there were too few calibration inputs for the false-alarm rate.
+    threshold: float | None
+    #: None for the user's own threshold.
+    false_alarm: float | None
+    calibration: int
+    samples: int
+    precision: str
+    notes: list[str]
+
+
+class Record(Part):
+    format_version: int = FORMAT_VERSION
+    metrics_version: int = METRICS_VERSION
+    #: ISO 8601, UTC.
+    created: str
+    #: A command line that repeats the run.
+    command: str
+    #: With every default filled in.
+    settings: Settings
+    model: ModelInfo
+    data: DataInfo
+    inputs: list[InputInfo]
+    clean: Clean
+    detector: Detector | None
+    summaries: list[Summary]
+    checks: list[Check]
+    #: Package versions and the device.
+    environment: dict[str, str]
+    #: Seconds by phase.
+    timings: dict[str, float]
+    #: SHA-256 of the other data files of the folder.
+    files: dict[str, str] = {}
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether no check failed."""
+        return all(check.status != "failed" for check in self.checks)
+
+    def doubts(self, case: Case | None) -> list[Check]:
+        """Return the failed checks that cover `case`, or with None the clean figures."""
+        covering = (None, case and case.case())
+        return [c for c in self.checks if c.status == "failed" and c.case in covering]
