@@ -1,11 +1,15 @@
 """Read a checkpoint without running code from it."""
 
+import copy
 import os
 import pickle
 import warnings
 import zipfile
 from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +25,17 @@ MAX_PICKLE_BYTES = 256 * 2**20
 # The older non-zip format starts with three small pickles before the saved object.
 _LEGACY_PICKLES = 4
 _RESAVE = "Copy it again, or save the weights with torch.save(model.state_dict(), path)."
+_already_read: ContextVar[dict[Path, Any] | None] = ContextVar("already_read", default=None)
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Let every adapter that is asked about a file share one reading of it."""
+    token = _already_read.set({})
+    try:
+        yield
+    finally:
+        _already_read.reset(token)
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Any:
@@ -31,6 +46,16 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Any:
     imported or called.
     """
     path = Path(path)
+    known = _already_read.get()
+    if known is None:
+        return _read(path)
+    if path not in known:
+        known[path] = _read(path)
+    # An adapter that pops from its copy must not take the entry from the next one.
+    return copy.copy(known[path])
+
+
+def _read(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             head = file.read(9)

@@ -1,0 +1,135 @@
+"""Import the class that `--adapter` names, and say where a user's code went wrong."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from vaeaudit.adapter import Adapter
+from vaeaudit.errors import AdapterError, InputError
+from vaeaudit.validation import suggestion
+
+_FILE_MODULE_PREFIX = "_vaeaudit_adapter_"
+
+
+def import_adapter(spec: str) -> type[Adapter]:
+    """Return the class in `file.py:Class` or `module:Class`. An only adapter needs no name."""
+    source, _, name = spec.rpartition(":")
+    # A Windows drive letter ends in a colon too.
+    if not source or not all(part.isidentifier() for part in name.split(".")):
+        source, name = spec, ""
+    module = _run_file(Path(source)) if source.lower().endswith(".py") else _import(source)
+    defined = [
+        key
+        for key, value in vars(module).items()
+        if _is_adapter(value) and value.__module__.startswith(module.__name__)
+    ]
+    if not name and len(defined) == 1:
+        name = defined[0]
+    found: object = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is None:
+        if not defined:
+            raise AdapterError(f"{source} defines no subclass of vaeaudit.Adapter. Add one.")
+        cause = f"has no class {name!r}" if name else f"has several adapters: write {source}:Class"
+        raise AdapterError(f"{source} {cause}. {suggestion(name, defined)}")
+    return require_adapter_class(found, spec)
+
+
+def require_adapter_class(found: object, spec: str) -> type[Adapter]:
+    """Return `found`, which `spec` led to, if it is an adapter class."""
+    if isinstance(found, type) and issubclass(found, Adapter):
+        return found
+    raise AdapterError(
+        f"{spec} is not a subclass of vaeaudit.Adapter. Wrap the network in one; "
+        "`vaeaudit adapter new NAME` writes an example."
+    )
+
+
+def spec_of(adapter_class: type[Adapter]) -> str:
+    """Return the `file.py:Class` or `module:Class` that leads to `adapter_class`."""
+    source = adapter_class.__module__
+    if source == "__main__" or source.startswith(_FILE_MODULE_PREFIX):
+        source = getattr(sys.modules.get(source), "__file__", source)
+    return f"{source}:{adapter_class.__qualname__}"
+
+
+@contextmanager
+def users_code(doing: str) -> Iterator[None]:
+    """Turn whatever an adapter's code raises into an AdapterError with its file and line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise AdapterError(f"{doing} failed{describe_failure(error)}") from error
+
+
+def describe_failure(error: BaseException) -> str:
+    """Return " at FILE:LINE with TYPE: MESSAGE", for the last line that the user wrote."""
+    if isinstance(error, SyntaxError):
+        return f" at {error.filename}:{error.lineno} with {type(error).__name__}: {error.msg}"
+    ours = (str(Path(inspect.getfile(Adapter)).parent), str(Path(torch.__file__).parent))
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not any(Path(frame.filename).is_relative_to(folder) for folder in ours)
+        and not frame.filename.startswith("<")
+    ]
+    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
+    # An installed plugin has no line outside site-packages: there its first line is the clue.
+    written = [frame for frame in frames if not frame.filename.startswith(installed)]
+    called = [frame for frame in frames if frame.filename.startswith(installed[1])]
+    places = written[-1:] or called[:1]
+    place = "".join(f" at {frame.filename}:{frame.lineno}" for frame in places)
+    # torch's messages go on to print whole tensors.
+    message = str(error).strip().partition("\n")[0][:300]
+    return f"{place} with {type(error).__name__}: {message}"
+
+
+def _run_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise AdapterError(f"There is no adapter file {path}. Check the path.")
+    path = path.resolve()
+    # Its own name could be that of a module which is already imported.
+    module = ModuleType(_FILE_MODULE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12])
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    _make_importable(path.parent)
+    with users_code(f"Importing {path.name}"):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _import(name: str) -> ModuleType:
+    _make_importable(Path.cwd())
+    with users_code(f"Importing {name}"):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if f"{name}.".startswith(f"{error.name}."):
+                raise AdapterError(
+                    f"There is no module {name!r}. Install it, or give --adapter file.py:Class."
+                ) from error
+            raise
+
+
+def _make_importable(folder: Path) -> None:
+    """Let an adapter import the model's code beside it, as a script there could."""
+    if str(folder) not in sys.path:
+        # Last, so that a stray file there cannot take the place of an installed package.
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+
+
+def _is_adapter(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Adapter)

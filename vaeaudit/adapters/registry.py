@@ -1,0 +1,210 @@
+"""Find the adapter for a model, among the bundled ones and the installed plugins, and build it."""
+
+import inspect
+import os
+import re
+from dataclasses import dataclass, field
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+
+from vaeaudit import __version__
+from vaeaudit.adapter import Adapter
+from vaeaudit.adapters.checkpoint import reading_once
+from vaeaudit.adapters.loading import import_adapter, require_adapter_class, spec_of, users_code
+from vaeaudit.adapters.weights import read_weights
+from vaeaudit.errors import AdapterError, InputError
+from vaeaudit.validation import suggestion
+
+GROUP = "vaeaudit.adapters"
+# Listed here and not in the package's metadata, which a bare copy on PYTHONPATH lacks.
+_BUNDLED = {
+    "beta-vae": "vaeaudit.adapters.beta_vae:BetaVAE",
+    "nvae": "vaeaudit.adapters.nvae:NVAE",
+}
+_ORIGIN = "_vaeaudit_origin"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How to load an adapter again: `load_adapter(model, adapter, **options)`."""
+
+    #: The value of --model, or None for an adapter that was built by hand.
+    model: str | None
+    adapter: str
+    options: dict[str, int | bool] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """An adapter that has a name. Its code is not imported until `load`."""
+
+    entry: EntryPoint
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def bundled(self) -> bool:
+        return self.entry.dist is None
+
+    @property
+    def package(self) -> str:
+        dist = self.entry.dist
+        return f"{dist.name} {dist.version}" if dist else f"vaeaudit {__version__}"
+
+    def load(self) -> type[Adapter]:
+        with users_code(f"Loading the plugin {self.name} ({self.package})"):
+            return require_adapter_class(self.entry.load(), self.entry.value)
+
+
+def bundled_plugins() -> list[Plugin]:
+    return [Plugin(EntryPoint(name, target, GROUP)) for name, target in _BUNDLED.items()]
+
+
+def installed_plugins() -> list[Plugin]:
+    return [Plugin(entry) for entry in sorted(entry_points(group=GROUP), key=lambda e: e.name)]
+
+
+def load_adapter(
+    model: str | os.PathLike[str],
+    adapter: str | None = None,
+    *,
+    size: int | None = None,
+    trust_pickle: bool = False,
+) -> Adapter:
+    """Return the adapter for `model`, in eval mode.
+
+    Args:
+        model: A checkpoint, or whatever else the adapter loads.
+        adapter: `file.py:Class`, `module:Class` or a plugin's name. None asks each named
+            adapter whether it recognises `model`.
+        size: Image side, for an adapter that takes any size.
+        trust_pickle: Let an adapter that offers it run code pickled with the model.
+    """
+    model = os.fspath(model)
+    options: dict[str, int | bool] = {} if size is None else {"size": size}
+    if trust_pickle:
+        options["trust_pickle"] = True
+    with reading_once():
+        name, adapter_class = _named(adapter) if adapter else _recognised(model)
+        _require_options(adapter_class, name, model, options)
+        with users_code(f"Loading {model} with the adapter {name}"):
+            built = adapter_class(model, **options)
+    if "_modules" not in vars(built):
+        raise AdapterError(f"Adapter {name}: start __init__ with super().__init__().")
+    setattr(built, _ORIGIN, Origin(model, name, options))
+    return built.eval()
+
+
+def origin_of(adapter: Adapter) -> Origin:
+    """Return where `adapter` came from, as far as that is known."""
+    if origin := getattr(adapter, _ORIGIN, None):
+        return origin
+    spec = spec_of(type(adapter))
+    plugins = [*bundled_plugins(), *installed_plugins()]
+    return Origin(None, next((p.name for p in plugins if p.entry.value == spec), spec))
+
+
+def _named(spec: str) -> tuple[str, type[Adapter]]:
+    if ":" in spec or spec.lower().endswith(".py"):
+        return spec, import_adapter(spec)
+    bundled = bundled_plugins()
+    plugins = bundled if spec.lower() in _BUNDLED else [*bundled, *installed_plugins()]
+    matches = [plugin for plugin in plugins if plugin.name.lower() == spec.lower()]
+    if len(matches) > 1:
+        choices = " or ".join(plugin.entry.value for plugin in matches)
+        raise AdapterError(f"Several plugins are named {spec!r}. Give --adapter {choices}.")
+    if matches:
+        return matches[0].name, matches[0].load()
+    if re.fullmatch(r"\w+(\.\w+)+", spec):
+        return spec, import_adapter(spec)
+    if spec.lower() in ("diffusers", "pythae"):
+        raise AdapterError(f"The adapter {spec!r} is not installed. {_install(spec.lower())}")
+    raise AdapterError(
+        f"There is no adapter {spec!r}. {suggestion(spec, (p.name for p in plugins))} "
+        "Your own is given as file.py:Class or module:Class."
+    )
+
+
+def _recognised(model: str) -> tuple[str, type[Adapter]]:
+    broken: list[str] = []
+    for plugin in bundled_plugins():
+        if adapter_class := _claim(plugin, model, broken):
+            return plugin.name, adapter_class
+    plugins = installed_plugins()
+    claims = [(p.name, claim) for p in plugins if (claim := _claim(p, model, broken))]
+    if len(claims) > 1:
+        choices = " or ".join(name for name, _ in claims)
+        raise AdapterError(f"Several plugins recognise {model}. Give --adapter {choices}.")
+    if claims:
+        return claims[0]
+    reason = _why_unknown(model, {plugin.name for plugin in plugins})
+    raise InputError("\n".join([reason, *(f"Not asked: {fault}" for fault in broken)]))
+
+
+def _claim(plugin: Plugin, model: str, broken: list[str]) -> type[Adapter] | None:
+    """Return the plugin's class if it recognises `model`. A failure is added to `broken`."""
+    try:
+        adapter_class = plugin.load()
+        with users_code(f"recognises() of the plugin {plugin.name} ({plugin.package})"):
+            return adapter_class if adapter_class.recognises(model) else None
+    except AdapterError as error:
+        broken.append(str(error))
+    except InputError:
+        # It cannot read the file, but the next plugin may know that format.
+        pass
+    return None
+
+
+def _why_unknown(model: str, installed: set[str]) -> str:
+    path = Path(model)
+    # os.path answers False for a name that is too long or out of reach, where pathlib raises.
+    if not os.path.exists(model):  # noqa: PTH110
+        reason = f"There is no file or folder {model}. Check the path."
+        if re.fullmatch(r"[\w-]+/[\w-]+(\.\d[\w-]*)*", model) and "diffusers" not in installed:
+            reason += f" Is it a diffusers model on the Hugging Face Hub? {_install('diffusers')}"
+        return reason
+    try:
+        family = _family(path)
+    except InputError as error:
+        return str(error)
+    if family and family not in installed:
+        return f"{model} looks like a {family} model. {_install(family)}"
+    return (
+        f"No adapter recognises {model}. Name one with --adapter (see `vaeaudit adapter list`), "
+        "or write one: `vaeaudit adapter new NAME`."
+    )
+
+
+def _family(path: Path) -> str | None:
+    """Return which of the project's own plugins `path` seems to need."""
+    if path.is_dir():
+        if (path / "model_config.json").is_file():
+            return "pythae"
+        return "diffusers" if (path / "vae").is_dir() or any(path.glob("diffusion_*")) else None
+    blocks = ("encoder.mid_block.", "encoder.mid.block_1.")
+    if any(block in name for name in read_weights(path) for block in blocks):
+        return "diffusers"
+    return "pythae" if path.with_name("model_config.json").is_file() else None
+
+
+def _install(family: str) -> str:
+    return f"Install its plugin from vaeaudit's repository: pip install ./plugins/vaeaudit-{family}"
+
+
+def _require_options(
+    adapter_class: type[Adapter], name: str, model: str, options: dict[str, int | bool]
+) -> None:
+    signature = inspect.signature(adapter_class)
+    for option in options:
+        if option not in signature.parameters:
+            flag = "--" + option.replace("_", "-")
+            raise InputError(f"The adapter {name} does not take {flag}. Drop {flag}.")
+    try:
+        signature.bind(model, **options)
+    except TypeError as error:
+        raise AdapterError(
+            f"Adapter {name} cannot be built from the value of --model alone ({error}). Write "
+            "its constructor as __init__(self, path), with defaults for anything else."
+        ) from error
