@@ -26,3 +26,8 @@ def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def half_precision(device: torch.device, enabled: bool) -> torch.autocast:
+    """Return a context in which matrix products and convolutions run in bfloat16."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)

@@ -73,17 +73,19 @@ def generate(adapter: Adapter, count: int, generator: torch.Generator) -> Tensor
     template = infer(adapter, torch.zeros(1, *adapter.input_shape, device=device))
     state = adapter.top(count)
     for group, posterior in enumerate(template.posteriors):
-        shape = (count, *posterior.loc.shape[1:])
-        prior = adapter.group_prior(group, state)
-        if gaussian := as_gaussian(prior):
-            z = gaussian.loc + gaussian.scale * torch.randn(shape, generator=generator).to(device)
-        else:
-            with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-                torch.manual_seed(int(torch.randint(2**62, (), generator=generator)))
-                per_draw = prior.batch_shape.numel() * prior.event_shape.numel()
-                z = prior.sample((math.prod(shape) // per_draw,)).reshape(shape).to(device)
-        state = adapter.advance(group, state, z)
+        noise = torch.randn((count, *posterior.loc.shape[1:]), generator=generator).to(device)
+        state = adapter.advance(group, state, draw_from(adapter.group_prior(group, state), noise))
     return likelihood(adapter, state).mean
+
+
+def draw_from(prior: Distribution, noise: Tensor) -> Tensor:
+    """Return draws with the shape of the standard normal `noise`, and fixed by it."""
+    if gaussian := as_gaussian(prior):
+        return gaussian.loc + gaussian.scale * noise
+    with torch.random.fork_rng(devices=[noise.device] if noise.is_cuda else []):
+        torch.manual_seed(int(noise.flatten()[0].abs() * 2**24))
+        per_draw = prior.batch_shape.numel() * prior.event_shape.numel()
+        return prior.sample((noise.numel() // per_draw,)).reshape(noise.shape).to(noise.device)
 
 
 def as_gaussian(distribution: Distribution) -> Normal | None:
