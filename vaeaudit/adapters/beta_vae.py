@@ -58,7 +58,8 @@ class BetaVAE(Adapter):
         super().__init__()
         weights = _network_weights(path)
         head = weights.get("encoder.q_z_mean.0.weight")
-        self.net = ConvVAE(len(head) if head is not None and head.ndim else PAPER_LATENTS)
+        with torch.device("meta"):
+            self.net = ConvVAE(len(head) if head is not None and head.ndim else PAPER_LATENTS)
         load_weights(self.net, weights, path)
 
     @classmethod

@@ -37,7 +37,8 @@ def weights_in(checkpoint: Any, source: str) -> dict[str, Tensor]:
             "them with torch.save(model.state_dict(), path)."
         )
     # A view with stride 0 can claim any size from a few stored bytes.
-    require_memory(sum(4 * tensor.numel() for tensor in tensors.values()), source)
+    claims = (t.nbytes if t.is_contiguous() else 4 * t.numel() for t in tensors.values())
+    require_memory(sum(claims), source)
     weights = {_unwrapped(key): tensor for key, tensor in tensors.items()}
     if len(weights) < len(tensors):
         raise InputError(
@@ -48,11 +49,23 @@ def weights_in(checkpoint: Any, source: str) -> dict[str, Tensor]:
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], source: str) -> None:
-    """Copy `weights` into `module`. Any missing, extra, misshapen or non-finite one is refused."""
-    names = {_unwrapped(key): key for key in module.state_dict()}
-    shapes = {_unwrapped(key): tuple(value.shape) for key, value in module.state_dict().items()}
+    """Copy `weights` into `module`. Any missing, extra, misshapen or non-finite one is refused.
+
+    A module built under `torch.device("meta")` gets its memory only once the weights fit it.
+    """
+    slots = module.state_dict()
+    shapes = {_unwrapped(key): tuple(slot.shape) for key, slot in slots.items()}
     require_weights(weights, shapes, source)
-    module.load_state_dict({key: weights[name] for name, key in names.items()})
+    state = {key: weights[_unwrapped(key)] for key in slots}
+    unallocated = any(slot.is_meta for slot in slots.values())
+    if unallocated:
+        require_memory(sum(slot.nbytes for slot in slots.values()), source)
+        # A copy, since a mapped file may be overwritten while the audit runs.
+        state = {
+            key: torch.empty_like(slot, device="cpu").copy_(state[key].detach())
+            for key, slot in slots.items()
+        }
+    module.load_state_dict(state, assign=unallocated)
 
 
 def require_weights(
