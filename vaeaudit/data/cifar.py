@@ -1,0 +1,74 @@
+"""Read CIFAR-10's batch files, in their Python and binary forms, without running any code."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vaeaudit.data.arrays import Stored
+from vaeaudit.errors import InputError
+
+#: Most bytes of a pickled batch. CIFAR-10's have 30 MiB.
+MAX_BATCH_BYTES = 2**30
+
+_IMAGE = (3, 32, 32)
+_VALUES = 3 * 32 * 32
+
+
+def read_binary_batch(path: Path) -> Stored:
+    """Read records of a label's byte and the pixels."""
+    records = np.memmap(path, np.uint8, "r").reshape(-1, 1 + _VALUES)
+    return Stored(path.name, records[:, 1:].reshape(-1, *_IMAGE), records[:, 0])
+
+
+def read_pickled_batch(path: Path) -> Stored:
+    """Read a pickled dict of `data`, a uint8 array, and `labels`, a list."""
+    if path.stat().st_size > MAX_BATCH_BYTES:
+        raise InputError(f"{path} is over the limit of 1 GiB for a CIFAR batch. Save it as .npy.")
+    try:
+        with path.open("rb") as file:
+            loaded = _InertUnpickler(file, encoding="bytes").load()
+        batch = {k.decode() if isinstance(k, bytes) else k: v for k, v in loaded.items()}
+        pixels = _pixels(batch["data"])
+        labels = np.fromiter(batch["labels"], np.int64)
+    except Exception as error:
+        # A damaged pickle can fail with an error of any type.
+        raise InputError(
+            f"{path} is a pickle, but not a whole CIFAR-10 batch. Other pickles are not opened, "
+            "since they can run code: save the data as .npy, .npz or CSV."
+        ) from error
+    return Stored(path.name, pixels, labels)
+
+
+class _Call:
+    """Stands for whatever a pickle names, and only records what it is given."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+        self.state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _InertUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        # A class of its own, since a pickle can set attributes on what it is handed.
+        return type("Call", (_Call,), {})
+
+
+def _pixels(array: _Call) -> np.ndarray:
+    """Rebuild a uint8 array of shape (count, 3072) from what NumPy pickled for it."""
+    if array.state:
+        _, shape, dtype, fortran, content = array.state
+    else:
+        content, dtype, shape, order = array.arguments
+        fortran = order == "F"
+    if isinstance(content, _Call):
+        # Python 3 writes bytes for the old protocols as a call that encodes text.
+        content = content.arguments[0].encode("latin1")
+    if dtype.arguments[0] not in ("u1", b"u1") or shape[1:] != (_VALUES,):
+        raise ValueError("not CIFAR's pixels")
+    pixels = np.frombuffer(content, np.uint8).reshape(shape, order="F" if fortran else "C")
+    return pixels.reshape(-1, *_IMAGE)

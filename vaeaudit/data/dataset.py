@@ -1,0 +1,131 @@
+"""Data as the model sees it, read on demand."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vaeaudit.adapter import Adapter
+from vaeaudit.data.columns import positions
+from vaeaudit.data.formats import open_source
+from vaeaudit.data.inputs import Inputs, Space
+from vaeaudit.data.prepare import Preparation, has_own_prepare
+from vaeaudit.data.series import Windows
+from vaeaudit.data.source import Source, chunks, counted
+from vaeaudit.data.space import feature_range, feature_space, image_space, takes_images, within
+from vaeaudit.errors import InputError
+from vaeaudit.settings import DataSettings
+
+
+class Dataset:
+    """Inputs in a stable order. Only those that are taken get decoded and prepared."""
+
+    def __init__(self, adapter: Adapter, source: Source, name: str, space: Space) -> None:
+        #: The data as the user named it.
+        self.name = name
+        self.space = space
+        self.source = source
+        self._shape = tuple(adapter.input_shape)
+        self._prepare = Preparation(adapter, in_model_units=source.in_model_units)
+        # Marks and not counts, so that an input taken twice is counted once.
+        self._changed: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(source), bool))
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on how the data was read, and on every resize and conversion so far."""
+        changes = sorted(self._changed.items())
+        return [
+            *dict.fromkeys(self.source.notes),
+            *(f"{change}: {counted(int(marks.sum()), 'input')}." for change, marks in changes),
+        ]
+
+    def take(self, indices: Sequence[int] | np.ndarray | Tensor) -> Inputs:
+        """Return the inputs at `indices`, in that order."""
+        chosen = np.asarray(indices, dtype=np.int64)
+        if ((chosen < 0) | (chosen >= len(self))).any():
+            raise IndexError(f"{self.name} holds {counted(len(self), 'input')}")
+        names = [self.source.name(index) for index in chosen.tolist()]
+        values = torch.empty(len(chosen), *self._shape)
+        done = 0
+        for decoded, read_notes in self.source.read(chosen):
+            run = slice(done, done + len(decoded))
+            prepared, notes = self._prepare(decoded, names[run])
+            space = self.space
+            values[run] = within(prepared, space.low, space.high, names[run], space.features)
+            for note in {*read_notes, *notes}:
+                self._changed[note][chosen[run]] = True
+            done = run.stop
+        labels = self.source.labels
+        return Inputs(values, names, [labels[index] if labels else None for index in chosen])
+
+    def batches(self, size: int) -> Iterator[Inputs]:
+        """Yield every input once, `size` at a time."""
+        for run in chunks(len(self), 1, size):
+            yield self.take(np.arange(run.start, run.stop))
+
+
+def open_dataset(
+    adapter: Adapter, data: Any, settings: DataSettings, *, space: Space | None = None
+) -> Dataset:
+    """Open a path, a tensor, an array, a DataFrame, or a pair of inputs and labels.
+
+    A second set for the same model passes the first one's `space`: it then keeps that set's
+    scales and frozen features, and its columns are matched to that set's by name.
+    """
+    is_path = isinstance(data, str | os.PathLike)
+    name = os.fspath(data) if is_path else "data"
+    require_applicable(adapter, settings)
+    source = open_source(adapter, data, settings, space.features if space else None)
+    if space or takes_images(adapter):
+        return Dataset(adapter, source, name, space or image_space(adapter))
+
+    features = source.features
+    if features is None or len(features) != adapter.input_shape[0]:
+        features = positions(adapter.input_shape[0])
+    # The scales are measured on prepared inputs, so at first only the range is known.
+    low, high = feature_range(adapter, settings, features)
+    unscaled = replace(image_space(adapter), low=low, high=high, features=features)
+    dataset = Dataset(adapter, source, name, unscaled)
+    dataset.space, notes = feature_space(adapter, settings, features, _everything(adapter, dataset))
+    source.notes += notes
+    return dataset
+
+
+def require_applicable(adapter: Adapter, settings: DataSettings) -> None:
+    """Refuse the settings that would have no effect on this model's inputs."""
+    shape = tuple(adapter.input_shape)
+    if takes_images(adapter):
+        unused, purpose = list(DataSettings.model_fields), "tables and series"
+    elif len(shape) != 2 and not has_own_prepare(adapter):
+        unused, purpose = ["window", "stride"], "models whose input_shape is (channels, time)"
+    else:
+        return
+    if given := [name for name in unused if getattr(settings, name)]:
+        raise InputError(
+            f"--{given[0].replace('_', '-')} is for {purpose}, but this model takes inputs of "
+            f"shape {shape}. Drop it."
+        )
+
+
+def _everything(adapter: Adapter, dataset: Dataset) -> Iterator[Tensor]:
+    """Yield all the data, checked, with the features along the second axis."""
+    source, space = dataset.source, dataset.space
+    if isinstance(source, Windows) and not has_own_prepare(adapter):
+        # Each row once, however many windows hold it.
+        low, high = space.low.amin(1), space.high.amax(1)
+        for run in chunks(len(source.table), len(low), limit=2**18):
+            indices = np.arange(run.start, run.stop)
+            names = [source.table.name(index) for index in indices.tolist()]
+            yield within(source.table.at(indices), low, high, names, space.features)
+    else:
+        for batch in dataset.batches(max(1, 2**18 // math.prod(adapter.input_shape))):
+            yield batch.values

@@ -1,0 +1,186 @@
+"""Choose the references, targets and calibration inputs of an audit."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from vaeaudit.adapter import Adapter
+from vaeaudit.data.dataset import Dataset, open_dataset, require_applicable
+from vaeaudit.data.generated import NAME, generate, generated_space
+from vaeaudit.data.inputs import Draw, Inputs
+from vaeaudit.data.series import Windows
+from vaeaudit.data.source import counted
+from vaeaudit.errors import InputError
+from vaeaudit.hashing import hash_array
+from vaeaudit.settings import ScoreSettings
+
+
+def draw(
+    adapter: Adapter,
+    data: Any,
+    settings: ScoreSettings,
+    *,
+    references: int,
+    targets: int,
+    calibration: int,
+    anomalies: Any = None,
+) -> Draw:
+    """Draw three sets that share no input, from `data` or, if it is None, from the model.
+
+    The references depend only on the data, their count and `settings.seed`. Of `anomalies`, a
+    second source of data, up to `references` inputs are drawn.
+    """
+    seed = settings.seed
+    if data is None:
+        require_applicable(adapter, settings)
+        space, notes = generated_space(adapter, settings)
+        seen: set[str] = set()
+        sets = []
+        for role, count in enumerate((references, targets, calibration)):
+            inputs = generate(adapter, count, seed, role, space)
+            sets.append(_subset(inputs, _unseen(inputs, seen)))
+        if len(sets[0].names) + len(sets[1].names) < references + targets:
+            raise InputError("The model generates the same input again and again. Give --data.")
+        name, available = NAME, len(seen)
+    else:
+        dataset = open_dataset(adapter, data, settings)
+        if settings.label_column and dataset.source.labels is None:
+            raise InputError(
+                f"--label-column names {settings.label_column!r}, but {dataset.name} has no such "
+                "column. Check the name, or drop the option."
+            )
+        picker = _Picker(dataset, seed)
+        sets = [picker.stratified(references), picker.stratified(targets)]
+        if (found := len(sets[0].names) + len(sets[1].names)) < references + targets:
+            raise _too_few(dataset, found, references, targets)
+        sets.append(picker.random(calibration))
+        space, name, available = dataset.space, dataset.name, len(dataset)
+        notes = dataset.notes + picker.notes
+
+    # No attack could change anything, and the model would look perfectly robust.
+    if (space.frozen | (space.low == space.high)).all():
+        raise InputError(
+            "Every feature is frozen, constant in the data or bounded to one value, so there is "
+            "nothing to attack. Shorten --frozen, widen --bounds, or give data that varies."
+        )
+    real = None
+    if anomalies is not None:
+        second = open_dataset(adapter, anomalies, settings, space=space)
+        real = _Picker(second, seed).stratified(references)
+        notes += [f"Anomalies: {note}" for note in second.notes]
+    return Draw(sets[0], sets[1], sets[2], space, name, available, notes, data is None, real)
+
+
+class _Turns:
+    """Queues of inputs that are served in turn."""
+
+    def __init__(self, queues: list[Iterator[int]]) -> None:
+        self._waiting = deque(queues)
+        #: Queues whose last input was a duplicate, and which go again before any other.
+        self.owed: deque[Iterator[int]] = deque()
+
+    def next(self) -> tuple[int, Iterator[int]] | None:
+        """Return the next input and its queue, or None when all queues are empty."""
+        while self.owed or self._waiting:
+            extra = bool(self.owed)
+            queue = (self.owed or self._waiting).popleft()
+            if (index := next(queue, None)) is not None:
+                if not extra:
+                    self._waiting.append(queue)
+                return index, queue
+        return None
+
+
+class _Picker:
+    """Hands out each input at most once, and none that repeats or overlaps an earlier one."""
+
+    def __init__(self, dataset: Dataset, seed: int) -> None:
+        self._dataset = dataset
+        self._used_rows = np.zeros(dataset.source.rows(len(dataset) - 1).stop, bool)
+        self._seen: set[str] = set()
+        self._duplicates = 0
+        # NumPy promises that this stream, unlike those of its Generator, never changes.
+        self._bits = np.random.PCG64(seed)
+        order = self._shuffled()
+        labels = dataset.source.labels
+        codes = labels.codes[order] if labels else np.zeros(len(order), np.int8)
+        grouped = codes.argsort(kind="stable")
+        groups = np.split(grouped, np.flatnonzero(np.diff(codes[grouped])) + 1)
+        # Labels take turns in the order in which they first come up, whatever they are called.
+        groups.sort(key=lambda group: group[0])
+        self._labels = _Turns([self._free(order[group]) for group in groups])
+
+    @property
+    def notes(self) -> list[str]:
+        note = f"Passed over {counted(self._duplicates, 'exact duplicate')} of inputs in the draw."
+        return [note] if self._duplicates else []
+
+    def stratified(self, count: int) -> Inputs:
+        return self._pick(count, self._labels)
+
+    def random(self, count: int) -> Inputs:
+        return self._pick(count, _Turns([self._free(self._shuffled())]))
+
+    def _shuffled(self) -> np.ndarray:
+        return self._bits.random_raw(len(self._dataset)).argsort(kind="stable")
+
+    def _free(self, order: np.ndarray) -> Iterator[int]:
+        for index in order:
+            rows = self._dataset.source.rows(index)
+            if not self._used_rows[rows].any():
+                self._used_rows[rows] = True
+                yield index
+
+    def _pick(self, count: int, turns: _Turns) -> Inputs:
+        parts = [self._dataset.take([])]
+        while count:
+            batch = [turn for _ in range(count) if (turn := turns.next())]
+            if not batch:
+                break
+            inputs = self._dataset.take([index for index, _ in batch])
+            fresh = _unseen(inputs, self._seen)
+            turns.owed.extend(
+                queue for (_, queue), new in zip(batch, fresh, strict=True) if not new
+            )
+            self._duplicates += fresh.count(False)
+            count -= fresh.count(True)
+            parts.append(_subset(inputs, fresh))
+        return Inputs(
+            torch.cat([part.values for part in parts]),
+            [name for part in parts for name in part.names],
+            [label for part in parts for label in part.labels],
+        )
+
+
+def _unseen(inputs: Inputs, seen: set[str]) -> list[bool]:
+    """Say of each input whether its content is new, and add it to `seen`."""
+    fresh = []
+    # Adding zero turns −0.0 into 0.0, which is the same input in other bytes.
+    for values in (inputs.values + 0.0).numpy():
+        content = hash_array(values)
+        fresh.append(content not in seen)
+        seen.add(content)
+    return fresh
+
+
+def _subset(inputs: Inputs, keep: list[bool]) -> Inputs:
+    kept = [index for index, wanted in enumerate(keep) if wanted]
+    return Inputs(
+        inputs.values[kept], [inputs.names[i] for i in kept], [inputs.labels[i] for i in kept]
+    )
+
+
+def _too_few(dataset: Dataset, found: int, references: int, targets: int) -> InputError:
+    holds = counted(len(dataset), "input")
+    if found < len(dataset):
+        apart = " and share no row" if isinstance(dataset.source, Windows) else ""
+        holds += f", of which {found:,} could be drawn that differ{apart}"
+    needs, flags = counted(references, "reference"), "--references"
+    if targets:
+        needs, flags = f"{needs} and {counted(targets, 'target')}", f"{flags} or --targets"
+    return InputError(
+        f"{dataset.name} holds {holds}, too few for {needs}. Lower {flags}, or give more data."
+    )

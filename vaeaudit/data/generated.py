@@ -1,0 +1,60 @@
+"""Inputs from the model's own prior, for an audit without data."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vaeaudit.adapter import Adapter
+from vaeaudit.data.columns import positions
+from vaeaudit.data.inputs import Inputs, Space
+from vaeaudit.data.source import chunks
+from vaeaudit.data.space import feature_space, image_space, takes_images
+from vaeaudit.errors import AdapterError, InputError
+from vaeaudit.settings import ScoreSettings
+
+NAME = "samples from the model's prior"
+
+# Each role has its own random stream, so that no count changes another role's inputs.
+_ROLES = ("reference", "target", "calibration", "scale")
+_SAMPLES_FOR_SCALE = 1000
+
+
+def generated_space(adapter: Adapter, settings: ScoreSettings) -> tuple[Space, list[str]]:
+    """Return the space of generated inputs, and notes on it."""
+    if takes_images(adapter):
+        return image_space(adapter), []
+    samples = _samples(adapter, _SAMPLES_FOR_SCALE, settings.seed, _ROLES.index("scale"))
+    return feature_space(adapter, settings, positions(adapter.input_shape[0]), [samples])
+
+
+def generate(adapter: Adapter, count: int, seed: int, role: int, space: Space) -> Inputs:
+    """Return `count` samples for role 0 (references), 1 (targets) or 2 (calibration)."""
+    return Inputs(
+        _samples(adapter, count, seed, role).clamp(space.low, space.high),
+        [f"generated {_ROLES[role]} {index}" for index in range(count)],
+        [None] * count,
+    )
+
+
+def _samples(adapter: Adapter, count: int, seed: int, role: int) -> Tensor:
+    state = np.random.SeedSequence([seed, role]).generate_state(1)
+    generator = torch.Generator().manual_seed(int(state[0]))
+    values = torch.empty(count, *adapter.input_shape)
+    who = f"Adapter {type(adapter).__name__}"
+    # Small batches, since a decoder's activations are hundreds of times larger than its output.
+    for run in chunks(count, math.prod(adapter.input_shape), limit=2**17):
+        with torch.no_grad():
+            batch = adapter.sample(run.stop - run.start, generator)
+        if batch is None:
+            raise InputError(f"{who} cannot generate inputs. Give some with --data.")
+        if batch.shape != values[run].shape:
+            raise AdapterError(
+                f"{who} generated a batch of shape {tuple(batch.shape)}, not "
+                f"{tuple(values[run].shape)}. Mend its decode() or sample(), or give --data."
+            )
+        values[run] = batch
+    if not values.isfinite().all():
+        raise InputError(f"{who} generates NaN or infinite values. Give real inputs with --data.")
+    return values

@@ -1,0 +1,102 @@
+"""Decode image files."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from vaeaudit.data.arrays import as_float
+from vaeaudit.data.listing import composed, folder_labels
+from vaeaudit.data.source import Piece, Source
+from vaeaudit.errors import InputError
+
+MAX_PIXELS = 80_000_000
+#: HEIC is listed though it cannot be read, so that such photos are named and not left out.
+SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
+)
+# Pillow knows more, and hands one of them (EPS) to an interpreter.
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
+_ORIENTATION_TAG = 0x0112
+
+
+class ImageFiles(Source):
+    """Image files by their names relative to `root`. Top subfolders are labels."""
+
+    def __init__(self, root: Path, names: list[str], channels: int, notes: Sequence[str]) -> None:
+        super().__init__(folder_labels(names), notes)
+        self._root = root
+        self._names = names
+        self._channels = channels
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def name(self, index: int) -> str:
+        return composed(self._names[index])
+
+    def read(self, indices: np.ndarray) -> Iterator[Piece]:
+        for index in indices:
+            path = self._root / self._names[index]
+            yield decode(path, str(path), self._channels)
+
+
+def decode(file: Path | IO[bytes], name: str, channels: int) -> Piece:
+    """Return one upright image as a batch. A model of 2 or 4 `channels` always gets alpha."""
+    from PIL import Image
+
+    too_large = InputError(
+        f"The image {name} is over the limit of {MAX_PIXELS // 10**6} million pixels. Scale it "
+        "down, or remove it."
+    )
+    try:
+        # Pillow warns of large images, which we refuse, and of odd metadata, which does no harm.
+        with warnings.catch_warnings(action="ignore"):
+            pixels, white, notes = _pixels(file, channels, too_large)
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Exception as error:
+        # Decoders meet damage with errors of many types.
+        cause = getattr(error, "strerror", None) or "it is corrupt, or in an unknown format"
+        raise InputError(
+            f"Cannot read the image {name}: {cause}. Remove it, or save it again as PNG or JPEG."
+        ) from error
+    return as_float(np.atleast_3d(pixels).transpose(2, 0, 1))[None].div_(white), notes
+
+
+def _pixels(
+    file: Path | IO[bytes], channels: int, too_large: InputError
+) -> tuple[np.ndarray, int, list[str]]:
+    """Return an image's pixels, the value of white, and what was done to get them."""
+    from PIL import Image, ImageOps
+
+    Image.init()
+    with Image.open(file, formats=[kind for kind in _FORMATS if kind in Image.OPEN]) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise too_large
+        notes = []
+        if getattr(image, "is_animated", False):
+            notes.append("Took the first of several frames")
+        if ";16" in str(image.tile[0].args if image.tile else "") and image.mode[0] != "I":
+            notes.append("Reduced 16-bit colour to 8 bits")
+        if image.getexif().get(_ORIENTATION_TAG) in range(2, 9):
+            notes.append("Turned upright as the EXIF data says")
+            ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "F":
+            return np.asarray(image), 1, notes
+        if image.mode[0] == "I":
+            return np.asarray(image), 65535, [*notes, "Scaled 16-bit values to [0, 1]"]
+        if image.mode not in ("1", "L", "LA", "RGB", "RGBA"):
+            kind = "a palette" if image.mode[0] == "P" else image.mode
+            notes.append(f"Converted from {kind} to RGB")
+        grey = channels == 2 or (image.mode in ("1", "L", "LA") and channels != 4)
+        alpha = channels in (2, 4) or image.has_transparency_data
+        mode = ("L" if grey else "RGB") + ("A" if alpha else "")
+        if channels in (2, 4) and mode != image.mode:
+            notes.append(f"Converted to {mode}")
+        return np.asarray(image.convert(mode)), 255, notes

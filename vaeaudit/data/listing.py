@@ -1,0 +1,64 @@
+"""List a folder the same way wherever it lies and whatever order its file system keeps."""
+
+import os
+import unicodedata
+from pathlib import Path
+
+from vaeaudit.data.source import Labels, counted, listed
+from vaeaudit.errors import InputError
+
+MAX_FILES = 5_000_000
+MAX_FOLDER_DEPTH = 32
+
+# What operating systems and file servers leave behind, besides names that start with a dot.
+_CLUTTER = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}
+
+
+def list_files(root: Path) -> list[str]:
+    """Return the visible files under `root` as sorted relative names. Links are followed."""
+    names: list[str] = []
+    visited = set()
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        folder = root / prefix
+        if (real := folder.resolve()) in visited:
+            continue
+        visited.add(real)
+        subfolders = []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith((".", "~$")) or entry.name.lower() in _CLUTTER:
+                    continue
+                if entry.is_dir():
+                    subfolders.append(f"{prefix}{entry.name}/")
+                # A broken link is kept, to be named when it is read. Pipes and devices are not.
+                elif entry.is_file() or entry.is_symlink():
+                    names.append(prefix + entry.name)
+        if len(names) > MAX_FILES or prefix.count("/") > MAX_FOLDER_DEPTH:
+            raise InputError(
+                f"{root} is over the limit of {MAX_FILES:,} files or {MAX_FOLDER_DEPTH} levels "
+                "of folders. Give one of its subfolders."
+            )
+        pending += sorted(subfolders, reverse=True)
+    names.sort(key=composed)
+    return names
+
+
+def composed(name: str) -> str:
+    """Spell a file's name as every system but macOS does, with accents joined to letters."""
+    return unicodedata.normalize("NFC", name)
+
+
+def folder_labels(names: list[str]) -> Labels | None:
+    """Label each file with the top subfolder that holds it."""
+    labels = Labels.of([composed(n.partition("/")[0]) if "/" in n else None for n in names])
+    return None if labels.names == [None] else labels
+
+
+def with_suffix(names: list[str], suffixes: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """Return the names with one of `suffixes`, and a note if that leaves any out."""
+    chosen = [name for name in names if name.lower().endswith(suffixes)]
+    others = [name for name in names if not name.lower().endswith(suffixes)]
+    note = f"Left out {counted(len(others), 'file')} of another kind: {listed(others, 3)}."
+    return chosen, [note] if others else []

@@ -1,0 +1,129 @@
+"""Bring decoded inputs to the model's channels, size and units."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from vaeaudit.adapter import Adapter
+from vaeaudit.data.source import Piece
+from vaeaudit.data.space import takes_images, valid_range, within
+from vaeaudit.errors import AdapterError, InputError
+from vaeaudit.passes import device_of
+
+# ITU-R BT.601, as in Pillow. Red has the rest.
+_LUMA_GREEN, _LUMA_BLUE = 0.587, 0.114
+
+
+def has_own_prepare(adapter: Adapter) -> bool:
+    return getattr(adapter.prepare, "__func__", None) is not Adapter.prepare
+
+
+def needs_stretch(adapter: Adapter) -> bool:
+    """Say whether the model declares a range other than [0, 1] and does not scale to it itself."""
+    low, high = valid_range(adapter)
+    return not has_own_prepare(adapter) and bool(((low != 0) | (high != 1)).any())
+
+
+class Preparation:
+    """The steps between a decoded input and the model."""
+
+    def __init__(self, adapter: Adapter, *, in_model_units: bool) -> None:
+        self._adapter = adapter
+        self._shape = tuple(adapter.input_shape)
+        self._in_model_units = in_model_units
+        self._low, self._high = valid_range(adapter)
+        self._stretch = (
+            needs_stretch(adapter)
+            and not in_model_units
+            and bool((self._high - self._low).isfinite().all())
+        )
+
+    def __call__(self, x: Tensor, names: list[str]) -> Piece:
+        """Return the batch `x`, whose inputs are called `names`, in the model's shape."""
+        notes: list[str] = []
+        images = takes_images(self._adapter)
+        if images:
+            if not self._in_model_units:
+                x = within(x, torch.tensor(0.0), torch.tensor(1.0), names, None)
+            x = _with_channels(x, self._shape[0], names[0], notes)
+        if has_own_prepare(self._adapter):
+            pairs = zip(x, names, strict=True)
+            x = torch.cat([self._fit(self._own(*pair, notes), pair[1], notes) for pair in pairs])
+        else:
+            x = self._fit(x, names[0], notes)
+        if images and self._stretch:
+            x = self._low + x * (self._high - self._low)
+            limits = f"[{self._low.min():g}, {self._high.max():g}]"
+            notes.append(f"Scaled from [0, 1] to the adapter's bounds {limits}")
+        return x, notes
+
+    def _own(self, x: Tensor, name: str, notes: list[str]) -> Tensor:
+        """Return one input after the adapter's `prepare`, as a batch."""
+        who = f"Adapter {type(self._adapter).__name__}"
+        try:
+            with torch.no_grad():
+                prepared = self._adapter.prepare(x.to(device_of(self._adapter), copy=True))
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+        except Exception as error:
+            raise AdapterError(
+                f"{who}: prepare() failed on {name}, of shape {tuple(x.shape)}, with "
+                f"{type(error).__name__}: {error}. Mend the data or the adapter."
+            ) from error
+        if not isinstance(prepared, Tensor):
+            raise AdapterError(
+                f"{who}: prepare() returned a {type(prepared).__name__}. Return a tensor."
+            )
+        prepared = prepared.detach().to("cpu", torch.float32)
+        if prepared.shape != x.shape:
+            notes.append("Cropped or resized by the adapter")
+        elif not torch.equal(prepared, x):
+            notes.append("Converted by the adapter")
+        return prepared[None]
+
+    def _fit(self, x: Tensor, name: str, notes: list[str]) -> Tensor:
+        found = tuple(x.shape[1:])
+        if found == self._shape:
+            return x
+        if len(found) == len(self._shape) == 3 and found[0] == self._shape[0] and all(found):
+            return _resized(x, *self._shape[1:], notes=notes)
+        raise InputError(
+            f"{name} has shape {found} once prepared, but the model takes {self._shape}. Check "
+            "the data, and the adapter's input_shape and prepare()."
+        )
+
+
+def _with_channels(x: Tensor, wanted: int, name: str, notes: list[str]) -> Tensor:
+    found = x.shape[1]
+    if found == wanted:
+        return x
+    if found > 4 or wanted not in (1, 3):
+        raise InputError(
+            f"{name} has {found} channels, but the model takes {wanted}. Give an array of shape "
+            f"(count, {wanted}, height, width)."
+        )
+    if found in (2, 4):
+        x, alpha = x[:, :-1], x[:, -1:]
+        x = (x * alpha).add_(1 - alpha)
+        notes.append("Removed the alpha channel, on a white background")
+    if x.shape[1] < wanted:
+        notes.append("Converted from grey to colour")
+        return x.expand(-1, wanted, -1, -1)
+    if x.shape[1] > wanted:
+        notes.append("Converted from colour to grey")
+        red, green, blue = x.split(1, dim=1)
+        # Written as differences, so that a grey picture stored in colour keeps its exact values.
+        return red + _LUMA_GREEN * (green - red) + _LUMA_BLUE * (blue - red)
+    return x
+
+
+def _resized(x: Tensor, height: int, width: int, *, notes: list[str]) -> Tensor:
+    """Keep the largest central part that has the right proportions, and scale it to size."""
+    rows, columns = x.shape[2:]
+    factor = min(rows / height, columns / width)
+    kept = max(1, round(height * factor)), max(1, round(width * factor))
+    top, left = (rows - kept[0]) // 2, (columns - kept[1]) // 2
+    x = x[:, :, top : top + kept[0], left : left + kept[1]]
+    verb = "Resized" if kept == (rows, columns) else "Resized and centre-cropped"
+    notes.append(f"{verb} to {width}×{height}")
+    return interpolate(x.contiguous(), (height, width), mode="bilinear", antialias=True)

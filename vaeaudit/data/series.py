@@ -1,0 +1,122 @@
+"""Rows of features as inputs, one at a time or in windows."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+from torch import Tensor
+
+from vaeaudit.data.arrays import Array, as_float
+from vaeaudit.data.source import Labels, Piece, Source, chunks, counted, listed
+from vaeaudit.errors import InputError
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The rows that came from one file. No window crosses from one segment to the next."""
+
+    name: str
+    count: int
+    #: Each row's line in a text file. None for an array, whose rows go by their index.
+    lines: np.ndarray | None = None
+
+    def place(self, first: int, last: int) -> str:
+        if self.lines is None:
+            return f"{self.name}[{first}]" if first == last else f"{self.name}[{first}:{last + 1}]"
+        end = "" if first == last else f"-{self.lines[last]}"
+        return f"{self.name}:{self.lines[first]}{end}"
+
+
+class Rows(Source):
+    """A table, of shape (rows, features), whose rows are the inputs."""
+
+    def __init__(
+        self,
+        values: Array,
+        features: list[str],
+        segments: list[Segment],
+        labels: Labels | None,
+        notes: Sequence[str],
+    ) -> None:
+        super().__init__(labels, notes)
+        self.features = features
+        self.segments = segments
+        self.starts = [0, *accumulate(segment.count for segment in segments[:-1])]
+        self.width = len(features)
+        self._values = values
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def name(self, index: int, length: int = 1) -> str:
+        which = bisect_right(self.starts, index) - 1
+        first = index - self.starts[which]
+        return self.segments[which].place(first, first + length - 1)
+
+    def at(self, indices: np.ndarray) -> Tensor:
+        return as_float(self._values[indices])
+
+    def read(self, indices: np.ndarray) -> Iterator[Piece]:
+        for run in chunks(len(indices), self.width):
+            yield self.at(indices[run]), []
+
+
+class Windows(Source):
+    """Runs of consecutive rows, as inputs of shape (channels, time)."""
+
+    def __init__(self, table: Rows, window: int, stride: int) -> None:
+        super().__init__(notes=table.notes)
+        self.table = table
+        self.features = table.features
+        self._window = window
+        self._firsts = np.concatenate(
+            [
+                start + np.arange(0, segment.count - window + 1, stride)
+                for start, segment in zip(table.starts, table.segments, strict=True)
+            ]
+        )
+        if not len(self._firsts):
+            longest = max(table.segments, key=lambda segment: segment.count)
+            raise InputError(
+                f"{longest.name} has {counted(longest.count, 'row')}, fewer than one window of "
+                f"{window}. Give a longer series."
+            )
+        self.notes.append(f"Cut the rows into windows of {window}, with a stride of {stride}.")
+        if short := [segment.name for segment in table.segments if segment.count < window]:
+            self.notes.append(f"Left out the files shorter than one window: {listed(short)}.")
+        if table.labels:
+            self.labels = self._rarest(table.labels)
+
+    def __len__(self) -> int:
+        return len(self._firsts)
+
+    def name(self, index: int) -> str:
+        return self.table.name(self._firsts[index], self._window)
+
+    def rows(self, index: int) -> slice:
+        return slice(self._firsts[index], self._firsts[index] + self._window)
+
+    def read(self, indices: np.ndarray) -> Iterator[Piece]:
+        for run in chunks(len(indices), self._window * self.table.width):
+            yield self.table.at(self._rows_of(indices[run])).transpose(1, 2), []
+
+    def _rows_of(self, indices: np.ndarray | slice) -> np.ndarray:
+        return self._firsts[indices, None] + np.arange(self._window)
+
+    def _rarest(self, labels: Labels) -> Labels:
+        """Give each window the rarest label among its rows, so that a brief fault marks it."""
+        by_rarity = np.bincount(labels.codes).argsort(kind="stable")
+        rarity = by_rarity.argsort()[labels.codes]
+        codes, mixed = [], 0
+        for run in chunks(len(self), self._window):
+            ranks = rarity[self._rows_of(run)]
+            codes.append(by_rarity[ranks.min(1)])
+            mixed += int((ranks.min(1) != ranks.max(1)).sum())
+        if mixed:
+            self.notes.append(
+                f"Rows with different labels share {counted(mixed, 'window')}; each took the "
+                "label that is rarest in the data."
+            )
+        return Labels(np.concatenate(codes), labels.names)
