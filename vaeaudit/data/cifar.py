@@ -29,9 +29,9 @@ def read_pickled_batch(path: Path) -> Stored:
     try:
         with path.open("rb") as file:
             loaded = _InertUnpickler(file, encoding="bytes").load()
-        batch = {k.decode() if isinstance(k, bytes) else k: v for k, v in loaded.items()}
-        pixels = _pixels(batch["data"])
-        labels = np.fromiter(batch["labels"], np.int64)
+        batch = {_bytes(key): value for key, value in loaded.items()}
+        pixels = _pixels(batch[b"data"])
+        labels = np.fromiter(batch[b"labels"], np.int64)
     except Exception as error:
         # A damaged pickle can fail with an error of any type.
         raise InputError(
@@ -58,6 +58,12 @@ class _InertUnpickler(pickle.Unpickler):
         return type("Call", (_Call,), {})
 
 
+def _bytes(value: Any) -> bytes:
+    # Python 3 writes bytes for the old protocols as a call that encodes text.
+    text = value.arguments[0] if isinstance(value, _Call) else value
+    return text.encode("latin1") if isinstance(text, str) else text
+
+
 def _pixels(array: _Call) -> np.ndarray:
     """Rebuild a uint8 array of shape (count, 3072) from what NumPy pickled for it."""
     if array.state:
@@ -65,10 +71,7 @@ def _pixels(array: _Call) -> np.ndarray:
     else:
         content, dtype, shape, order = array.arguments
         fortran = order == "F"
-    if isinstance(content, _Call):
-        # Python 3 writes bytes for the old protocols as a call that encodes text.
-        content = content.arguments[0].encode("latin1")
-    if dtype.arguments[0] not in ("u1", b"u1") or shape[1:] != (_VALUES,):
+    if _bytes(dtype.arguments[0]) != b"u1" or shape[1:] != (_VALUES,):
         raise ValueError("not CIFAR's pixels")
-    pixels = np.frombuffer(content, np.uint8).reshape(shape, order="F" if fortran else "C")
+    pixels = np.frombuffer(_bytes(content), np.uint8).reshape(shape, order="F" if fortran else "C")
     return pixels.reshape(-1, *_IMAGE)

@@ -53,7 +53,7 @@ class Wanted:
     settings: DataSettings
     #: How many features the model takes. None if its `prepare` may change their number.
     count: int | None
-    #: The features of an earlier table, which this one must match.
+    #: The features that the adapter or an earlier table named, which this one must match.
     features: list[str] | None = None
 
     def choose(self, names: list[str], source: str) -> Choice:
@@ -86,7 +86,8 @@ class Wanted:
                 f"{source} has {counted(len(rest), 'feature column')} ({shown}), but the model "
                 f"takes {count or 'at least one'}. {remedy}"
             )
-        return Choice(rest, label, [])
+        note = f"The model gets the columns in the table's order: {listed(kept, 4)}."
+        return Choice(rest, label, [] if _unnamed(kept) else [note])
 
     @staticmethod
     def _by_name(
@@ -95,12 +96,12 @@ class Wanted:
         found = find_columns(features, [names[index] for index in rest])
         if missing := [name for name, at in zip(features, found, strict=True) if at is None]:
             raise InputError(
-                f"{source} lacks {listed(missing)}, which the first table has. Give every table "
-                "the same feature columns."
+                f"{source} lacks the feature {listed(missing)}. Give every table a column of "
+                "that name, and do not list it in --ignore."
             )
         chosen = [rest[at] for at in found if at is not None]
         extra = [names[index] for index in sorted(set(rest) - set(chosen))]
-        note = f"Left out the columns that the first table lacks: {listed(extra)}."
+        note = f"Left out the columns that are not features: {listed(extra)}."
         return Choice(chosen, label, [note] if extra else [])
 
 

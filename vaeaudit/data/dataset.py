@@ -18,7 +18,14 @@ from vaeaudit.data.inputs import Inputs, Space
 from vaeaudit.data.prepare import Preparation, has_own_prepare
 from vaeaudit.data.series import Windows
 from vaeaudit.data.source import Source, chunks, counted
-from vaeaudit.data.space import feature_range, feature_space, image_space, takes_images, within
+from vaeaudit.data.space import (
+    declared_features,
+    feature_range,
+    feature_space,
+    image_space,
+    takes_images,
+    within,
+)
 from vaeaudit.errors import InputError
 from vaeaudit.settings import DataSettings
 
@@ -84,11 +91,12 @@ def open_dataset(
     is_path = isinstance(data, str | os.PathLike)
     name = os.fspath(data) if is_path else "data"
     require_applicable(adapter, settings)
-    source = open_source(adapter, data, settings, space.features if space else None)
+    features = space.features if space else declared_features(adapter)
+    source = open_source(adapter, data, settings, features)
     if space or takes_images(adapter):
         return Dataset(adapter, source, name, space or image_space(adapter))
 
-    features = source.features
+    features = features or source.features
     if features is None or len(features) != adapter.input_shape[0]:
         features = positions(adapter.input_shape[0])
     # The scales are measured on prepared inputs, so at first only the range is known.

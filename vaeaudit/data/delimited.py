@@ -15,8 +15,9 @@ from vaeaudit.errors import InputError
 MAX_TABLE_BYTES = 2 * 2**30
 MAX_COLUMNS = 100_000
 
-# Commas and spaces come last, since they also occur inside numbers.
-_SEPARATORS = "\t;|, "
+# What spreadsheets write. UTF-8 is first, since nearly any bytes are also valid Windows-1252.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_TOTALS = {"total", "totals", "grand total", "sum"}
 _SAMPLE_LINES = 200
 
 #: The line on which a row starts, and its cells.
@@ -31,11 +32,8 @@ class TextTable:
         self.notes: list[str] = []
         self._encoding = _encoding(path)
         lines = list(islice((line for line in self._lines() if line.strip()), _SAMPLE_LINES))
-        self.separator = max(_SEPARATORS, key=lambda separator: _evenness(lines, separator))
-        if not _evenness(lines, self.separator):
-            # One column: its cells may hold spaces and decimal commas.
-            self.separator = "\t"
-        sample = list(islice(self._filled(), _SAMPLE_LINES))
+        self.separator = _separator(lines[len(lines) // 2 :][:20], lines[:20])
+        sample = list(islice((row for row in self._records() if _filled(row[1])), _SAMPLE_LINES))
         if not sample:
             raise InputError(f"{path} holds no rows. Check that it is the right file.")
         if max(len(cells) for _, cells in sample) > MAX_COLUMNS:
@@ -47,35 +45,51 @@ class TextTable:
             self.notes.append(f"Skipped {counted(self._layout.title_rows, 'title row')}.")
         if self._layout.header is None:
             self.notes.append("Found no header, so columns go by their numbers, from 0.")
-        elif not self.names[0] and any(cells[0].strip() for _, cells in sample[-1:]):
+        elif not self.names[0] and sample[-1][1][0].strip():
             self.notes.append("Left out the first column, which has no name, as row numbers.")
 
     def rows(self) -> Iterator[Record]:
         """Yield the rows of data, each with a cell for every name."""
         width, header = len(self.names), self._layout.header
-        for line, cells in self._filled():
+        last: Record | None = None
+        gaps = empty = 0
+        for line, cells in self._records():
             # Files that were joined end to end repeat their header.
             if line < self._layout.first_line or cells == header:
                 continue
-            if len(cells) > width and "".join(cells[width:]).strip():
+            # In a table of one column, pandas writes a missing value as a pair of quotes.
+            if not _filled(cells) and not (width == 1 and cells == [""]):
+                empty += last is not None
+                continue
+            if _filled(cells[width:]):
                 raise InputError(
                     f"{self.path}, row {line} has {len(cells)} cells, but the table has "
-                    f"{counted(width, 'column')}. Mend the row; quote cells that hold the separator."
+                    f"{counted(width, 'column')}. Quote any cell that holds the separator."
                 )
-            yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
+            if last:
+                yield last
+            last, gaps = (
+                (line, cells if len(cells) == width else (cells + [""] * width)[:width]),
+                empty,
+            )
+        if gaps:
+            self.notes.append(f"Skipped {counted(gaps, 'empty row')} in {self.path.name}.")
+        if last and folded(last[1][0]).rstrip(":") in _TOTALS:
+            self.notes.append(f"Left out the row of totals in {self.path.name}.")
+        elif last:
+            yield last
 
     def _lines(self) -> Iterator[str]:
         with self.path.open(encoding=self._encoding, newline="") as file:
             # The byte-order mark, and the end-of-file mark of DOS.
             yield from (line.strip("\ufeff\x1a") for line in file)
 
-    def _filled(self) -> Iterator[Record]:
+    def _records(self) -> Iterator[Record]:
         line = 1
         reader = csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=True)
         try:
             for cells in reader:
-                if "".join(cells).strip():
-                    yield line, cells
+                yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
             raise InputError(
@@ -97,24 +111,35 @@ def _encoding(path: Path) -> str:
 
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is over the limit of 2 GiB for a table. Save it as .npy.")
-    # What spreadsheets write. Rows of digits look like noise, so no amount of it disqualifies.
-    match = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
-    if match is None:
+    # Rows of digits look like noise, so no amount of it may disqualify an encoding.
+    matches = from_path(path, cp_isolation=_ENCODINGS, threshold=100)
+    if not matches:
         raise InputError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
-    return match.encoding
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
 
-def _evenness(lines: list[str], separator: str) -> int:
-    """Return 2 if `separator` splits the later lines into equally many cells, 1 if most, else 0."""
-    try:
-        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return 0
-    widths = [len(cells) for cells in rows[len(rows) // 2 :]]
-    if 2 * sum(width > 1 for width in widths) <= len(widths):
-        return 0
-    # A ragged row must be reported, and must not hand the choice to the comma or the space.
-    return 2 if separator in "\t;" or len(set(widths)) == 1 else 1 + (separator == ",")
+def _separator(body: list[str], top: list[str]) -> str:
+    """Return the separator that finds the most numbers in `body`; a tab for a single column."""
+
+    def numbers(separator: str) -> int:
+        # Each line alone and cut short, so that no stray quote can fail here.
+        rows = (csv.reader([line[:10_000]], delimiter=separator) for line in body)
+        return sum(is_number(cell) for row in rows for cells in row for cell in cells)
+
+    # Decimal commas under a header without any comma.
+    header = "".join(line for line in top if not is_number(line.replace('"', "")))
+    if header and "," not in header and all(is_number(line.replace('"', "")) for line in body):
+        return "\t"
+    # A tie goes to the earlier one, since commas also occur inside numbers.
+    best = max("\t;|,", key=numbers)
+    if numbers(best):
+        return best
+    # Without any numbers, the header's separator lets the message name a column.
+    return " " if numbers(" ") > len(body) else max("\t;|,", key=header.count)
+
+
+def _filled(cells: list[str]) -> bool:
+    return bool("".join(cells).strip())
 
 
 def _layout(sample: list[Record], known: set[str]) -> _Layout:
@@ -127,33 +152,35 @@ def _layout(sample: list[Record], known: set[str]) -> _Layout:
         if 2 * sum(map(is_number, _column(body[:20], column))) >= len(body[:20])
     ]
 
-    def is_data(cells: list[str]) -> bool:
-        values = [cells[column] if column < len(cells) else "" for column in numeric]
-        numbers = sum(map(is_number, values))
-        return (
-            2 * numbers >= len(values) > 0
-            and numbers + sum(map(is_missing, values)) == len(values)
-            and not any(folded(cell) in known and not is_number(cell) for cell in cells)
-        )
+    used = [_filled(list(_column(body, column))) for column in range(width)]
 
-    start = next((at for at, (_, cells) in enumerate(sample) if is_data(cells)), len(sample))
-    # pandas names unnamed columns 0, 1, 2, …
-    if start + 1 < len(sample) and _counts_up(sample[start][1]):
-        start += 1
-    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in sample[:start]]
-    used = [any(cell.strip() for cell in _column(body, column)) for column in range(width)]
-    if not filled or 2 * max(filled) <= sum(used):
+    def probed(cells: list[str]) -> list[str]:
+        return [cells[at] if at < len(cells) else "" for at in numeric or range(width)]
+
+    def has_names(cells: list[str]) -> bool:
+        words = sum(not _has_value(cell) for cell in probed(cells))
+        named = any(folded(cell) in known and not is_number(cell) for cell in cells)
+        return named or words > sum(map(is_number, probed(cells)))
+
+    # How many cells are filled in each row of names above the first row of numbers.
+    filled: dict[int, int] = {}
+    for at, (_, cells) in enumerate(sample):
+        if has_names(cells) or (at == 0 and len(sample) > 1 and _counts_up(cells)):
+            # The first is counted anyway, since a column of row numbers has no name.
+            filled[at] = 1 + sum(bool(cell.strip()) for cell in cells[1:])
+        elif all(map(is_number, probed(cells))):
+            break
+    if not filled or 2 * max(filled.values()) <= sum(used):
         names = [name if use else "" for name, use in zip(positions(width), used, strict=True)]
-        # Only rows that are all but empty, and do not start with a value, can be titles.
-        titles = next((at for at in range(start) if _has_value(sample[at][1][0])), start)
-        return _Layout(None, names, sample[min(titles, len(sample) - 1)][0], titles)
+        titles = next(at for at in range(len(sample) + 1) if at not in filled)
+        return _Layout(None, names, sample[titles - 1][0] + 1 if titles else 1, titles)
 
     # Of equally full rows the first is the header, so that a faulty row of data is never taken
     # for it; unless an empty row sets that one apart as a title.
-    at = filled.index(max(filled))
-    for later in range(at + 1, start):
-        apart = sample[later][0] > sample[later - 1][0] + 1 or width == 1
-        if filled[later] == filled[at] and apart and not any(map(_has_value, sample[later][1])):
+    at = max(filled, key=filled.__getitem__)
+    for later in filled:
+        apart = later > at and sample[later][0] > sample[later - 1][0] + 1
+        if apart and filled[later] == filled[at] and not any(map(_has_value, sample[later][1])):
             at = later
     line, header = sample[at]
     names = [cell.strip() for cell in header]
@@ -173,5 +200,6 @@ def _has_value(cell: str) -> bool:
 
 
 def _counts_up(cells: list[str]) -> bool:
-    names = cells[1:] if not cells[0] else cells
-    return len(names) > 2 and names == positions(len(names))
+    """Say whether `cells` are pandas' names for unnamed columns. `0,1` alone may well be data."""
+    names = cells if cells[0] else cells[1:]
+    return len(cells) > 2 and names == positions(len(names))

@@ -34,7 +34,7 @@ _HELD_OUT = (r"(?<![a-z])val(id|idation)?(?![a-z])", r"(?<![a-z])(test|t10k)(?![
 def open_source(
     adapter: Adapter, data: Any, settings: DataSettings, features: list[str] | None
 ) -> Source:
-    """Return a reader of `data`. Tables must supply `features`, if an earlier set named them."""
+    """Return a reader of `data`. Tables must supply `features`, if they are known."""
     own = has_own_prepare(adapter)
     # A `prepare` that changes the number of features leaves only positions for names.
     known = None if own and features and features[0] == "0" else features

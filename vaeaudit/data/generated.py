@@ -10,7 +10,7 @@ from vaeaudit.adapter import Adapter
 from vaeaudit.data.columns import positions
 from vaeaudit.data.inputs import Inputs, Space
 from vaeaudit.data.source import chunks
-from vaeaudit.data.space import feature_space, image_space, takes_images
+from vaeaudit.data.space import declared_features, feature_space, image_space, takes_images
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.settings import ScoreSettings
 
@@ -26,7 +26,8 @@ def generated_space(adapter: Adapter, settings: ScoreSettings) -> tuple[Space, l
     if takes_images(adapter):
         return image_space(adapter), []
     samples = _samples(adapter, _SAMPLES_FOR_SCALE, settings.seed, _ROLES.index("scale"))
-    return feature_space(adapter, settings, positions(adapter.input_shape[0]), [samples])
+    features = declared_features(adapter) or positions(adapter.input_shape[0])
+    return feature_space(adapter, settings, features, [samples])
 
 
 def generate(adapter: Adapter, count: int, seed: int, role: int, space: Space) -> Inputs:

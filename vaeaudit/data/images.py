@@ -1,5 +1,6 @@
 """Decode image files."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -82,7 +83,8 @@ def _pixels(
         notes = []
         if getattr(image, "is_animated", False):
             notes.append("Took the first of several frames")
-        if ";16" in str(image.tile[0].args if image.tile else "") and image.mode[0] != "I":
+        # Pillow has no 16-bit colour mode; only the decoder's arguments show the file's depth.
+        if image.mode[0] != "I" and re.search(r";16[BLN]", str(image.tile[:1])):
             notes.append("Reduced 16-bit colour to 8 bits")
         if image.getexif().get(_ORIENTATION_TAG) in range(2, 9):
             notes.append("Turned upright as the EXIF data says")

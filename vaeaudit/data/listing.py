@@ -33,7 +33,7 @@ def list_files(root: Path) -> list[str]:
                 if entry.is_dir():
                     subfolders.append(f"{prefix}{entry.name}/")
                 # A broken link is kept, to be named when it is read. Pipes and devices are not.
-                elif entry.is_file() or entry.is_symlink():
+                elif entry.is_file() or not Path(entry).exists():
                     names.append(prefix + entry.name)
         if len(names) > MAX_FILES or prefix.count("/") > MAX_FOLDER_DEPTH:
             raise InputError(

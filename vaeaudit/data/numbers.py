@@ -35,9 +35,9 @@ _TO_PYTHON = {
 
 def parse(cell: str, mark: str) -> float:
     """Return the number in `cell`, given its decimal mark, or NaN."""
-    text = cell.strip().lower().replace("−", "-")
-    if len(text) > _LONGEST:
+    if len(cell) > _LONGEST:
         return math.nan
+    text = cell.strip().lower().replace("−", "-")
     if not _PATTERNS[mark].fullmatch(text):
         if text in _TRUTH:
             return _TRUTH[text]

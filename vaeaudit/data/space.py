@@ -38,6 +38,19 @@ def valid_range(adapter: Adapter) -> tuple[Tensor, Tensor]:
     )
 
 
+def declared_features(adapter: Adapter) -> list[str] | None:
+    """Return the adapter's `feature_names`, if it has any."""
+    names = getattr(adapter, "feature_names", None)
+    if names is None or takes_images(adapter):
+        return None
+    if not len(names) == len(set(names)) == adapter.input_shape[0]:
+        raise AdapterError(
+            f"Adapter {type(adapter).__name__}: feature_names must hold "
+            f"{adapter.input_shape[0]} different names, one for each feature."
+        )
+    return [str(name) for name in names]
+
+
 def image_space(adapter: Adapter) -> Space:
     return Space(*valid_range(adapter), torch.tensor(1.0), torch.tensor(False), None)
 
@@ -107,7 +120,8 @@ def within(
     if features is None:
         slack = PIXEL_ROUNDING * (high - low).nan_to_num(posinf=1.0)
     else:
-        slack = _FEATURE_ROUNDING * sum(x.abs().nan_to_num(posinf=0.0) for x in (low, high))
+        size = low.abs().nan_to_num(posinf=0.0) + high.abs().nan_to_num(posinf=0.0)
+        slack = _FEATURE_ROUNDING * size
     valid = values.isfinite() & (values >= low - slack) & (values <= high + slack)
     if valid.all():
         return values.clamp(low, high)
@@ -148,7 +162,7 @@ def _along_features(adapter: Adapter, values: Tensor) -> Tensor:
 
 
 def _declared(adapter: Adapter, member: str, declared: Any) -> Tensor:
-    """Return a number, a value for each feature or channel, or a full tensor, ready to broadcast."""
+    """Return a number, a value for each feature, or a full tensor, ready to broadcast."""
     shape = tuple(adapter.input_shape)
     try:
         values = torch.as_tensor(declared).detach().to("cpu", torch.float32)

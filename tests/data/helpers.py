@@ -1,0 +1,38 @@
+import numpy as np
+
+import vaeaudit
+from vaeaudit.data.dataset import open_dataset
+from vaeaudit.data.draw import draw
+from vaeaudit.settings import Settings
+
+
+def model(*shape, **members):
+    """An adapter with only what the readers look at."""
+    return type("Model", (vaeaudit.Adapter,), {"input_shape": shape, **members})()
+
+
+def opened(adapter, data, space=None, **settings):
+    return open_dataset(adapter, data, Settings(**settings), space=space)
+
+
+def everything(dataset):
+    return dataset.take(range(len(dataset)))
+
+
+def values(adapter, data, **settings):
+    return everything(opened(adapter, data, **settings)).values.numpy()
+
+
+def drawn(adapter, data, references, targets=0, calibration=0, anomalies=None, **settings):
+    counts = {"references": references, "targets": targets, "calibration": calibration}
+    return draw(adapter, data, Settings(**settings), anomalies=anomalies, **counts)
+
+
+def pixels(*shape, seed=0):
+    return np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
+
+
+def unit(images):
+    """What uint8 images (count, height, width[, channels]) must become."""
+    images = images[..., None] if images.ndim == 3 else images
+    return images.transpose(0, 3, 1, 2).astype(np.float32) / 255
