@@ -12,10 +12,12 @@ _HOMES = {
     "InputError": "errors",
     "Result": "result",
     "audit": "engine.run",
+    "check_adapter": "authoring.check",
     "load_adapter": "adapters.registry",
     "load_result": "result",
     "load_weights": "adapters.weights",
     "read_checkpoint": "adapters.checkpoint",
+    "read_config": "adapters.config",
     "read_weights": "adapters.weights",
 }
 __all__ = [
@@ -24,18 +26,22 @@ __all__ = [
     "InputError",
     "Result",
     "audit",
+    "check_adapter",
     "load_adapter",
     "load_result",
     "load_weights",
     "read_checkpoint",
+    "read_config",
     "read_weights",
 ]
 
 if TYPE_CHECKING:
     from vaeaudit.adapter import Adapter
     from vaeaudit.adapters.checkpoint import read_checkpoint
+    from vaeaudit.adapters.config import read_config
     from vaeaudit.adapters.registry import load_adapter
     from vaeaudit.adapters.weights import load_weights, read_weights
+    from vaeaudit.authoring.check import check_adapter
     from vaeaudit.engine.run import audit
     from vaeaudit.errors import AdapterError, InputError
     from vaeaudit.result import Result, load_result

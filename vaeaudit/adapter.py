@@ -26,6 +26,9 @@ class Adapter(nn.Module):
     #: Spread of each feature in the model's own scaler: the unit of budgets on data that is
     #: not images. None is the standard deviation of the data.
     scale: Tensor | None = None
+    #: Names along the first axis of an input that is not an image. A table's columns are then
+    #: matched by name and not by position.
+    feature_names: Sequence[str] | None = None
     #: Number of latent groups, counted from the top.
     groups: int = 1
     #: Sentences about the model or its preparation, for the report.
@@ -57,8 +60,9 @@ class Adapter(nn.Module):
     def prepare(self, x: Tensor) -> Tensor:
         """Crop, resize or scale one input, without batch axis, once and outside the attack.
 
-        An image arrives in [0, 1] at its own size, with the model's channels. If it still
-        has another size afterwards, it is resized and centre-cropped to `input_shape`.
+        `x` is on the adapter's device. An image arrives in [0, 1] at its own size, with the
+        model's channels. If it still has another size afterwards, it is resized and
+        centre-cropped to `input_shape`.
         """
         return x
 
