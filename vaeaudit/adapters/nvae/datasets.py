@@ -92,4 +92,4 @@ def _centre_square(image: Tensor, side: int) -> Tensor:
         )
         for plane in _bytes(image).cpu().numpy()
     ]
-    return torch.from_numpy(np.stack(planes)).to(image.device) / 255
+    return torch.from_numpy(np.array(planes)).to(image.device) / 255
