@@ -92,7 +92,7 @@ def describe_failure(error: BaseException) -> str:
     places = written[-1:] or called[:1]
     place = "".join(f" at {frame.filename}:{frame.lineno}" for frame in places)
     # torch's messages go on to print whole tensors.
-    message = str(error).strip().partition("\n")[0][:300]
+    message = str(error).strip().partition("\n")[0][:300].removesuffix(".")
     return f"{place} with {type(error).__name__}: {message}"
 
 

@@ -13,6 +13,7 @@ from torch.distributions import Distribution, Normal
 from vaeaudit.adapter import Adapter
 from vaeaudit.adapters.checkpoint import require_memory
 from vaeaudit.adapters.loading import users_code
+from vaeaudit.data.space import valid_range
 from vaeaudit.errors import AdapterError
 from vaeaudit.passes import device_of, likelihood
 
@@ -25,7 +26,8 @@ def require_interface(adapter: Adapter) -> None:
 
     Values are not judged: NaN, randomness and missing gradients all pass.
     """
-    low, high = _require_declarations(adapter)
+    _require_declarations(adapter)
+    low, high = valid_range(adapter)
     count = 1 if math.prod(adapter.input_shape) > _LARGE_INPUT else 2
     x = torch.full((count, *adapter.input_shape), 0.5).clamp(low, high).to(device_of(adapter))
     with on_trial(adapter), torch.no_grad():
@@ -56,8 +58,7 @@ def on_trial(adapter: Adapter) -> Iterator[None]:
             module.training = training
 
 
-def _require_declarations(adapter: Adapter) -> tuple[Tensor, Tensor]:
-    """Return the declared bounds, which are open if there are none."""
+def _require_declarations(adapter: Adapter) -> None:
     if not isinstance(adapter, Adapter):
         raise AdapterError(
             f"Expected an instance of a vaeaudit.Adapter subclass, not a {type(adapter).__name__}. "
@@ -75,20 +76,6 @@ def _require_declarations(adapter: Adapter) -> tuple[Tensor, Tensor]:
         _refuse(adapter, f"groups is {adapter.groups!r}. Set it to the number of latent groups.")
     if isinstance(adapter.notes, str):
         _refuse(adapter, "notes is one string. Make it a list of sentences.")
-    if adapter.scale is not None:
-        scale = _per_value(adapter.scale, shape)
-        if scale is None or not (scale.isfinite() & (scale >= 0)).all():
-            _refuse(adapter, "scale must hold one finite, non-negative spread for each feature.")
-    bounds = (-math.inf, math.inf) if adapter.bounds is None else adapter.bounds
-    if isinstance(bounds, tuple | list) and len(bounds) == 2:
-        low, high = (_per_value(limit, shape) for limit in bounds)
-        if low is not None and high is not None and (low <= high).all() and (low < high).any():
-            return low, high
-    _refuse(
-        adapter,
-        "bounds must be (low, high) with low below high, each a number or a tensor with one "
-        "value for each feature.",
-    )
 
 
 def _require_latents(adapter: Adapter, x: Tensor) -> Tensor:
@@ -147,17 +134,6 @@ def _require_prior(adapter: Adapter, prior: object, z: Tensor) -> None:
             f"the prior has the shape {tuple(shape)}, but the latents have {tuple(z.shape[1:])}. "
             "Give it their shape, or scalar parameters.",
         )
-
-
-def _per_value(declared: float | Tensor, shape: tuple[int, ...]) -> Tensor | None:
-    """Return `declared` so that it broadcasts to `shape`, or None if it cannot."""
-    try:
-        values = torch.as_tensor(declared, dtype=torch.float32, device="cpu")
-    except (TypeError, ValueError, RuntimeError):
-        return None
-    if values.shape == shape[:1]:
-        values = values.reshape(-1, *[1] * (len(shape) - 1))
-    return values if _broadcasts(values.shape, shape) else None
 
 
 def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

@@ -1,10 +1,16 @@
 """`vaeaudit adapter`: commands for people who write adapters."""
 
 import inspect
+import shlex
+import textwrap
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from vaeaudit.cli.exits import guarded
+from vaeaudit.cli import options
+from vaeaudit.cli.exits import Exit, guarded
 from vaeaudit.errors import InputError
 from vaeaudit.text import printable
 
@@ -19,8 +25,77 @@ def list_adapters() -> None:
 
     for plugin in [*bundled_plugins(), *installed_plugins()]:
         try:
-            about = (inspect.getdoc(plugin.load()) or "").partition("\n")[0]
+            about = inspect.cleandoc(plugin.load().__doc__ or "").partition("\n")[0]
         except InputError as error:
             about = f"BROKEN: {error}"
-        print(printable(f"{plugin.name} ({plugin.package})"))
-        print(printable(f"    {about}"))
+        _show(f"{plugin.name} ({plugin.package})", about)
+
+
+@adapter_app.command()
+@guarded
+def new(
+    name: Annotated[str, typer.Argument(help="What --adapter will take, such as my-vae.")],
+    out: Annotated[Path | None, typer.Option(help="The folder to create. Default: NAME.")] = None,
+) -> None:
+    """Write an installable adapter package with a passing test."""
+    from vaeaudit.adapters.registry import bundled_plugins, installed_plugins
+    from vaeaudit.authoring.scaffold import plugin_name, write_package
+
+    plugin, folder = plugin_name(name), out or Path(name)
+    for taken in [*bundled_plugins(), *installed_plugins()]:
+        if taken.name == plugin:
+            raise InputError(f"{taken.package} has an adapter {plugin!r}. Choose another name.")
+    write_package(plugin, folder)
+    print(printable(f"Wrote {folder}. Install and test it, then put your own model in src/:"))
+    print(printable(f"    cd {shlex.quote(str(folder))}"))
+    print('    pip install -e ".[test]"\n    pytest')
+    print(f"    vaeaudit adapter check --adapter {plugin} --model CHECKPOINT --data INPUTS")
+
+
+@adapter_app.command()
+@guarded
+def check(
+    model: options.Model = None,
+    adapter: options.AdapterName = None,
+    size: options.Size = None,
+    trust_pickle: options.TrustPickle = None,
+    data: options.Data = None,
+    label_column: options.LabelColumn = None,
+    ignore: options.Ignore = None,
+    frozen: options.Frozen = None,
+    bounds: options.Bounds = None,
+    window: options.Window = None,
+    stride: options.Stride = None,
+) -> Exit:
+    """Look for the usual mistakes in an adapter. Exits 2 if there is one."""
+    if model is None:
+        raise InputError("There is no model to check. Add --model.")
+    from vaeaudit.adapters.registry import load_adapter
+    from vaeaudit.authoring.check import examine
+    from vaeaudit.settings import DataSettings
+    from vaeaudit.validation import validated
+
+    flags = {
+        "label_column": label_column,
+        "ignore": ignore,
+        "frozen": frozen,
+        "bounds": bounds,
+        "window": window,
+        "stride": stride,
+    }
+    settings = validated(DataSettings, {k: v for k, v in flags.items() if v is not None})
+    loaded = load_adapter(model, adapter, size=size, trust_pickle=bool(trust_pickle))
+    findings = examine(loaded, data, settings)
+    for finding in findings:
+        outcome = "FAILED" if finding.outcome == "failed" else finding.outcome
+        _show(f"{outcome:8}{finding.check}", finding.message, indent=8)
+    tally = Counter(finding.outcome for finding in findings)
+    print(f"\n{tally['passed']} passed, {tally['failed']} failed, {tally['skipped']} skipped.")
+    return Exit.BAD_INPUT if tally["failed"] else Exit.DONE
+
+
+def _show(title: str, detail: str, indent: int = 4) -> None:
+    print(printable(title))
+    # Paths stay whole, so that a terminal can link them.
+    for line in textwrap.wrap(detail, 80 - indent, break_long_words=False, break_on_hyphens=False):
+        print(" " * indent + printable(line))

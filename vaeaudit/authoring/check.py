@@ -1,0 +1,105 @@
+"""`adapter check`: try an adapter on a few inputs and list its mistakes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from vaeaudit.adapter import Adapter
+from vaeaudit.adapters.loading import describe_failure
+from vaeaudit.authoring.interface import on_trial, require_interface
+from vaeaudit.authoring.mistakes import FINITE, SEARCHES, NotChecked, Trial
+from vaeaudit.data.dataset import open_dataset
+from vaeaudit.data.space import valid_range
+from vaeaudit.errors import AdapterError, InputError
+from vaeaudit.passes import device_of
+from vaeaudit.settings import DataSettings
+from vaeaudit.validation import validated
+
+SHAPES = "shapes and types"
+#: Inputs are tried until they hold this many values, within these counts.
+_VALUES, _LEAST, _MOST = 50_000, 3, 256
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What became of one check."""
+
+    check: str
+    outcome: Literal["passed", "failed", "skipped"]
+    #: The mistake and its remedy, or why the check was skipped.
+    message: str = ""
+
+
+def check_adapter(adapter: Adapter, data: Any = None, **settings: Any) -> list[Finding]:
+    """Raise AdapterError, naming each mistake and its remedy, unless `adapter` is sound.
+
+    Args:
+        adapter: The adapter to try.
+        data: Real inputs, in any form that `audit` takes. Without them the checks run on noise,
+            and reconstructions are not judged.
+        settings: How a table becomes inputs: `label_column`, `ignore`, `window` and so on.
+
+    Returns:
+        The checks that passed or were skipped.
+    """
+    findings = examine(adapter, data, validated(DataSettings, settings))
+    if failed := [finding for finding in findings if finding.outcome == "failed"]:
+        lines = [f"Failed: {finding.check}. {finding.message}" for finding in failed]
+        raise AdapterError("\n".join(lines))
+    return findings
+
+
+def examine(adapter: Adapter, data: Any, settings: DataSettings) -> list[Finding]:
+    """Return a finding for every check."""
+    try:
+        require_interface(adapter)
+    except AdapterError as error:
+        return _stopped([Finding(SHAPES, "failed", str(error))])
+    findings = [Finding(SHAPES, "passed")]
+    # cuDNN has no backward pass for a recurrent layer in eval mode.
+    with on_trial(adapter), torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
+        trial = _trial(adapter, data, settings)
+        for check in SEARCHES:
+            findings.append(_search(check, trial))
+            if check == FINITE and findings[-1].outcome == "failed":
+                return _stopped(findings)
+    return findings
+
+
+def _stopped(findings: list[Finding]) -> list[Finding]:
+    """Skip the checks that the last failure leaves without meaning."""
+    rest = [SHAPES, *SEARCHES][len(findings) :]
+    return findings + [Finding(check, "skipped") for check in rest]
+
+
+def _search(check: str, trial: Trial) -> Finding:
+    try:
+        mistake = SEARCHES[check](trial)
+    except NotChecked as reason:
+        return Finding(check, "skipped", str(reason))
+    except Exception as error:
+        mistake = f"The adapter failed{describe_failure(error)}"
+    return Finding(check, "failed", mistake) if mistake else Finding(check, "passed")
+
+
+def _trial(adapter: Adapter, data: Any, settings: DataSettings) -> Trial:
+    count = min(max(_VALUES // math.prod(adapter.input_shape), _LEAST), _MOST)
+    generator = torch.Generator().manual_seed(0)
+    if data is None:
+        low, high = valid_range(adapter)
+        scale = torch.ones(())
+        noise = torch.randn(count, *adapter.input_shape, generator=generator)
+        # Wide enough to touch both ends of the range, as attacks do.
+        spanning = (low + high) / 2 + noise * (high - low) / 2
+        nearest = noise + torch.zeros(()).clamp(low, high)
+        x = torch.where(spanning.isfinite(), spanning, nearest).clamp(low, high)
+    else:
+        dataset = open_dataset(adapter, data, settings)
+        if len(dataset) < _LEAST:
+            raise InputError(f"The data holds {len(dataset)} inputs. Give at least {_LEAST}.")
+        x = dataset.take(torch.randperm(len(dataset), generator=generator)[:count].tolist()).values
+        low, high, scale = dataset.space.low, dataset.space.high, dataset.space.scale
+    x, low, high, scale = (part.to(device_of(adapter)) for part in (x, low, high, scale))
+    return Trial(adapter, x, low, high, scale, real=data is not None)
