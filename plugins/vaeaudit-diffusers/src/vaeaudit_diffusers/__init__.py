@@ -1,0 +1,5 @@
+"""A vaeaudit adapter for diffusers' AutoencoderKL. diffusers is imported only to build a model."""
+
+from vaeaudit_diffusers.adapter import DiffusersVAE
+
+__all__ = ["DiffusersVAE"]

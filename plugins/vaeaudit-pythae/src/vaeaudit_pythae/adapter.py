@@ -1,0 +1,68 @@
+"""The adapter: pythae's networks with the likelihood and prior that its losses stand for."""
+
+import torch
+from torch import Tensor
+from torch.distributions import (
+    Bernoulli,
+    Categorical,
+    Distribution,
+    Independent,
+    MixtureSameFamily,
+    Normal,
+)
+
+import vaeaudit
+from vaeaudit_pythae.networks import load_networks
+from vaeaudit_pythae.saved import folder_of, read_saved
+
+# Their reconstruction losses are no log-likelihoods of the input.
+_MEAN_ONLY = ("MSSSIM_VAE", "VAEGAN")
+
+
+class PythaeVAE(vaeaudit.Adapter):
+    """A folder saved by pythae, for its models with a diagonal Gaussian posterior."""
+
+    def __init__(self, path: str, trust_pickle: bool = False) -> None:
+        super().__init__()
+        self.saved = saved = read_saved(path)
+        self.net = load_networks(saved, trust_pickle)
+        self.notes = [f"The model is pythae's {saved.kind}."]
+        if saved.bernoulli:
+            self.bounds = (0.0, 1.0)
+        with torch.no_grad():
+            self.input_shape = saved.input_dim or tuple(
+                self.net["decoder"](torch.zeros(2, saved.latent_dim))["reconstruction"].shape[1:]
+            )
+            if saved.components:
+                # pythae feeds one-hot vectors to this layer and clips the result to [0, 1].
+                weight, bias = self.net["pseudo_inputs"].parameters()
+                pseudo_inputs = (weight.T + bias).clamp(0, 1)
+                mixture = self.encode(pseudo_inputs.reshape(-1, *self.input_shape))
+                self.register_buffer("prior_means", mixture.loc)
+                self.register_buffer("prior_stds", mixture.scale)
+
+    @classmethod
+    def recognises(cls, model: str) -> bool:
+        return folder_of(model) is not None
+
+    def encode(self, x: Tensor) -> Normal:
+        # Custom networks often call view(), which fails on a channels-last batch.
+        output = self.net["encoder"](x.contiguous())
+        return Normal(output["embedding"], torch.exp(0.5 * output["log_covariance"].float()))
+
+    def decode(self, z: Tensor) -> Tensor | Distribution:
+        mean = self.net["decoder"](z)["reconstruction"].reshape(len(z), *self.input_shape).float()
+        if self.saved.kind in _MEAN_ONLY:
+            return mean
+        if self.saved.bernoulli:
+            # pythae trains on grey values, which are outside Bernoulli's support.
+            return Bernoulli(probs=mean, validate_args=False)
+        # Its "mse" loss is half the squared error: a Gaussian with σ = 1.
+        return Normal(mean, 1.0)
+
+    def prior(self) -> Distribution:
+        if not self.saved.components:
+            return super().prior()
+        means, stds = self.get_buffer("prior_means"), self.get_buffer("prior_stds")
+        weights = Categorical(logits=means.new_zeros(len(means)))
+        return MixtureSameFamily(weights, Independent(Normal(means, stds), 1))

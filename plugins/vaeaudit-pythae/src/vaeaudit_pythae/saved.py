@@ -1,0 +1,106 @@
+"""What a folder saved by pythae says about its model, and whether that model can be audited."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import vaeaudit
+
+CONFIG = "model_config.json"
+WEIGHTS = "model.pt"
+MAX_SIZE = 2**28
+SUPPORTED = (
+    "VAE",
+    "BetaVAE",
+    "BetaTCVAE",
+    "DisentangledBetaVAE",
+    "FactorVAE",
+    "INFOVAE_MMD",
+    "IWAE",
+    "CIWAE",
+    "MIWAE",
+    "PIWAE",
+    "MSSSIM_VAE",
+    "VAMP",
+    "VAEGAN",
+    "Adversarial_AE",
+)
+_DETERMINISTIC = "its encoder gives a point and no posterior"
+_REFUSED = {
+    **dict.fromkeys(("AE", "WAE_MMD", "RAE_GP", "RAE_L2"), _DETERMINISTIC),
+    **dict.fromkeys(("VAE_IAF", "VAE_LinNF"), "its posterior goes through a flow"),
+    **dict.fromkeys(("HVAE", "RHVAE"), "its posterior is moved by Hamiltonian steps"),
+    "VQVAE": "its latents are discrete",
+    "SVAE": "its posterior lies on a sphere",
+    "PoincareVAE": "its posterior lies in hyperbolic space",
+}
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checked model_config.json."""
+
+    folder: Path
+    #: The name of the model's class in pythae.
+    kind: str
+    #: None if custom networks made it needless.
+    input_dim: tuple[int, ...] | None
+    latent_dim: int
+    bernoulli: bool
+    #: Which of "encoder" and "decoder" are custom networks in `.pkl` files.
+    pickled: tuple[str, ...]
+    #: Pseudo-inputs of a VampPrior, or None for the standard normal prior.
+    components: int | None
+
+
+def folder_of(model: str) -> Path | None:
+    """Return the saved folder: `model`, the one its weights lie in, or a training run's last."""
+    path = Path(model)
+    folders = [path.parent] if path.name in (WEIGHTS, CONFIG) else [path, path / "final_model"]
+    return next((folder for folder in folders if (folder / CONFIG).is_file()), None)
+
+
+def read_saved(model: str) -> Saved:
+    folder = folder_of(model)
+    if folder is None:
+        raise vaeaudit.InputError(f"{model} has no {CONFIG}. Give the folder that pythae saved.")
+    path = folder / CONFIG
+    config = vaeaudit.read_config(path)
+    kind = _supported_kind(config, folder)
+    pickled = tuple(
+        part for part in ("encoder", "decoder") if not config.get(f"uses_default_{part}", True)
+    )
+    shape = config.get("input_dim")
+    if shape is not None or len(pickled) < 2 or kind == "VAMP":
+        shape = _sizes(shape, "input_dim", path)
+    (latents,) = _sizes([config.get("latent_dim")], "latent_dim", path)
+    components = None
+    if kind == "VAMP":
+        (components,) = _sizes([config.get("number_components")], "number_components", path)
+    bernoulli = config.get("reconstruction_loss") == "bce"
+    return Saved(folder, kind, shape, latents, bernoulli, pickled, components)
+
+
+def _supported_kind(config: dict[str, Any], folder: Path) -> str:
+    kind = str(config.get("name")).removesuffix("Config").removesuffix("_")
+    if config.get("deterministic_posterior"):
+        reason = f"with deterministic_posterior, {_DETERMINISTIC}"
+    elif kind in SUPPORTED:
+        return kind
+    else:
+        reason = _REFUSED.get(kind, "this plugin does not know it")
+    raise vaeaudit.InputError(
+        f"Cannot audit pythae's {kind} in {folder}: {reason}. Use a model with a diagonal "
+        f"Gaussian posterior: {', '.join(SUPPORTED)}."
+    )
+
+
+def _sizes(values: Any, name: str, path: Path) -> tuple[int, ...]:
+    whole = isinstance(values, list) and all(type(size) is int and size > 0 for size in values)
+    if not (whole and 1 <= len(values) <= 3 and math.prod(values) <= MAX_SIZE):
+        raise vaeaudit.InputError(
+            f"{path} has no usable {name}: it takes whole numbers, on at most 3 axes, for at most "
+            f"{MAX_SIZE:,} values. Save the model again."
+        )
+    return tuple(values)
