@@ -38,6 +38,12 @@ def test_results_depend_on_neither_the_batch_nor_its_layout(adapter, x):
     assert_matches(together.reconstruction(2)[1:2], alone.reconstruction(2))
 
 
+def test_a_batch_too_large_for_the_cache_gives_the_same_images(adapter, x, monkeypatch):
+    whole = infer(adapter, x).reconstruction()
+    monkeypatch.setattr("vaeaudit.adapters.nvae.adapter.CACHED_VALUES", 10)
+    assert_matches(infer(adapter, x).reconstruction(), whole)
+
+
 def test_states_and_features_can_be_reused(adapter, x):
     state = adapter.top(len(x))
     for group, feature in enumerate(adapter.bottom_up(x)):

@@ -1,7 +1,9 @@
 """NVAE as a hierarchical adapter."""
 
+import math
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributions import Distribution, Normal
 from torch.nn import functional
 
@@ -12,10 +14,11 @@ from vaeaudit.adapters.nvae.folding import load_folded
 from vaeaudit.adapters.nvae.likelihoods import gaussian, likelihood
 from vaeaudit.adapters.nvae.network import Network
 from vaeaudit.adapters.weights import read_weights, weights_in
-from vaeaudit.errors import InputError
 
 #: Most pixels generated at once: the decoder's memory grows with them.
 SAMPLING_PIXELS = 2**15
+#: Most values of the decoder's stream that a CPU works on at once.
+CACHED_VALUES = 320_000
 
 
 class NVAE(Adapter):
@@ -72,10 +75,10 @@ class NVAE(Adapter):
         merged = _channels_last(z.to(state.dtype))
         if self.groups > 1:
             merged = torch.cat([state, merged], dim=1)
-        return self.net.descents[group](_channels_last(merged))
+        return _in_pieces(self.net.descents[group], _channels_last(merged))
 
     def decode(self, z: Tensor) -> Distribution:
-        return likelihood(self.net.output(z), self.config)
+        return likelihood(_in_pieces(self.net.output, z), self.config)
 
     @torch.no_grad()
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
@@ -84,8 +87,6 @@ class NVAE(Adapter):
         images = torch.cat(
             [self._generate(min(batch, count - done), generator) for done in range(0, count, batch)]
         )
-        if not images.isfinite().all():
-            raise InputError("This model's prior gives images that are not finite. Give --data.")
         levels = 2**self.config.num_x_bits - 1
         return (images * levels).round() / levels
 
@@ -103,6 +104,14 @@ class NVAE(Adapter):
 
 def _channels_last(t: Tensor) -> Tensor:
     return t.contiguous(memory_format=torch.channels_last)
+
+
+def _in_pieces(layers: nn.Module, stream: Tensor) -> Tensor:
+    """Return `layers(stream)`. Decoder cells widen sixfold, and slow down outside a CPU's cache."""
+    if not stream.is_cpu or stream.numel() <= CACHED_VALUES:
+        return layers(stream)
+    pieces = stream.chunk(math.ceil(stream.numel() / CACHED_VALUES))
+    return torch.cat([layers(piece) for piece in pieces])
 
 
 def _summary(config: Config) -> str:

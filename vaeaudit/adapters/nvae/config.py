@@ -10,7 +10,7 @@ from vaeaudit.adapters.nvae.datasets import DATASETS, Dataset
 from vaeaudit.errors import InputError
 from vaeaudit.validation import suggestion, validated
 
-#: Most cells and flow steps in a network. The largest published one has 228.
+#: Most cells and flow steps in a network. The largest published one has 220.
 MAX_CELLS = 4096
 MAX_GROUPS = 512
 MAX_WIDTH = 4096

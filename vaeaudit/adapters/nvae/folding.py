@@ -10,6 +10,13 @@ from vaeaudit.adapters.weights import require_weights
 from vaeaudit.errors import InputError
 
 
+class OverwritingSwish(nn.Module):
+    """Swish of a tensor that nothing else reads. Only a gradient needs its old values."""
+
+    def forward(self, t: Tensor) -> Tensor:
+        return nn.functional.silu(t, inplace=not t.requires_grad)
+
+
 def load_folded(network: nn.Module, weights: Mapping[str, Tensor], source: str) -> None:
     """Give `network` its `weights` from `source`, refusing any that do not fit, and fold it."""
     require_weights(
@@ -67,6 +74,8 @@ def _fused(chain: Iterable[nn.Module]) -> list[nn.Module]:
             layer.bias += (layer.weight.flatten(1).double() @ last.shift.flatten().double()).float()
             layer.weight *= last.gain
             layers[-1] = layer
+        elif isinstance(last, Conv | Norm) and isinstance(layer, nn.SiLU):
+            layers.append(OverwritingSwish())
         else:
             layers.append(_as_one_conv(layer) if isinstance(layer, Phases) else layer)
     return layers
