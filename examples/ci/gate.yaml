@@ -1,0 +1,14 @@
+# A policy for `vaeaudit gate`: see docs/gate.md. The limits depend on your model and data, and
+# `vaeaudit policy RESULT` writes a first set from a release that you accept.
+
+require: # limits on the mean, unless .median or .worst follows
+  # Naming the radius keeps a run with a smaller one from passing.
+  supervised.omega: {max: 60, radius: 1}
+  output.msssim_recon.worst: {min: 0.4, radius: 1}
+  clean.msssim: {min: 0.8}
+
+regress: # how much worse than the baseline a figure may be
+  supervised.omega: 10%
+  unsupervised.omega: 10%
+  output.msssim_recon: 5%
+  clean.msssim: 2%

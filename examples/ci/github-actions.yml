@@ -1,0 +1,42 @@
+# Copy to .github/workflows/robustness.yml. It expects:
+#   requirements.txt    your dependencies, with vaeaudit and any adapter plugin
+#   audits/released/    the result folder of the last release, which holds its inputs
+#   gate.yaml           your policy
+name: robustness
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    env:
+      MODEL: checkpoints/model.safetensors
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          lfs: true
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: pip install -r requirements.txt
+      - name: Audit the candidate
+        # Exit 1 and 3 still leave a result, and the next step judges it.
+        run: vaeaudit run --model "$MODEL" --baseline audits/released --out audit || test -f audit/report.json
+      - name: Gate the release
+        run: >-
+          vaeaudit gate audit --model "$MODEL" --policy gate.yaml --baseline audits/released
+          --junit gate.xml --markdown "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: audit
+          path: |
+            audit
+            gate.xml

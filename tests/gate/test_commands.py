@@ -1,0 +1,215 @@
+import csv
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.gate.made import failed_check, make_result, scaled, with_record
+from vaeaudit.hashing import hash_path
+from vaeaudit.report.comparison import Comparison
+from vaeaudit.report.comparison_plot import draw
+from vaeaudit.report.markdown import result_markdown
+
+HOSTILE = "<script>[red]=1+1`|*a*[/x](y)$\\b$:smile:.png"
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+@pytest.fixture
+def baseline(tmp_path):
+    return make_result().save(tmp_path / "baseline")
+
+
+@pytest.mark.parametrize(
+    ("candidate", "code", "word", "element"),
+    [
+        ({}, 0, "passed", None),
+        ({"change": scaled("output", "msssim_recon", 0.5)}, 1, "failed", "failure"),
+        ({"checks": [failed_check("output")]}, 3, "inconclusive", "error"),
+    ],
+)
+def test_exit_code_table_junit_and_markdown_agree(
+    cli, tmp_path, baseline, candidate, code, word, element
+):
+    result = make_result(**candidate).save(tmp_path / "candidate")
+    junit, markdown = tmp_path / "out/gate.xml", tmp_path / "out/gate.md"
+
+    done = cli("gate", result, "--baseline", baseline, "--junit", junit, "--markdown", markdown)
+
+    suite = ElementTree.parse(junit).find("testsuite")
+    marked = [
+        (case.get("name"), child.tag)
+        for case in suite.iter("testcase")
+        for child in case
+        if child.tag != "system-out"
+    ]
+    assert done.exit_code == code
+    assert done.stdout.splitlines()[-1].startswith(f"Gate {word}")
+    assert markdown.read_text(encoding="utf-8").splitlines()[0].endswith(f"Gate {word}")
+    assert marked == ([("output.msssim_recon (L2 1)", element)] if element else [])
+    assert int(suite.get("failures")) + int(suite.get("errors")) == len(marked)
+
+
+def test_a_gate_without_policy_or_baseline_is_bad_usage(cli, baseline):
+    done = cli("gate", baseline)
+
+    assert (done.exit_code, "--policy" in done.stderr) == (2, True)
+
+
+def test_users_text_stays_text_in_every_output(cli, tmp_path, baseline):
+    name = f"{HOSTILE}\x1b\n# x"
+    shown = f"{HOSTILE}\\x1b\\n# x"
+    result = make_result(name=name, data={"name": name}, checks=[failed_check(detail=name)])
+    folder = result.save(tmp_path / "=[red]$\\b$")
+    junit, markdown, table = tmp_path / "a.xml", tmp_path / "a.md", tmp_path / "a.csv"
+
+    gated = cli("gate", folder, "--baseline", baseline, "--junit", junit, "--markdown", markdown)
+    compared = cli("compare", folder, baseline, "--csv", table, "--plot", tmp_path / "a.svg")
+
+    blocks = MarkdownIt().enable("table").parse(markdown.read_text(encoding="utf-8"))
+    inline = [child for block in blocks for child in block.children or []]
+    assert words(gated.stdout).count(shown) == 2
+    assert f"=[red]$\\b$: {shown}" in words(compared.stdout)
+    assert ElementTree.parse(junit).find("testsuite").get("name") == shown
+    assert {token.type for token in inline} == {
+        "text",
+        "code_inline",
+        "strong_open",
+        "strong_close",
+    }
+    assert sum(shown in token.content for token in inline) == 4
+    assert table.read_text(encoding="utf-8").splitlines()[1].startswith("'=[red]")
+
+
+def test_a_model_card_marks_lower_bounds():
+    card = result_markdown(make_result(checks=[failed_check("unsupervised")]))
+
+    assert "| unsupervised (lower bound) | L2 1 | 105 " in card
+    assert "| supervised | L2 1 | 105 " in card
+    assert "Gate" not in card
+
+
+def test_last_weeks_result_does_not_approve_this_weeks_weights(cli, tmp_path, baseline):
+    weights = tmp_path / "model.pt"
+    weights.write_bytes(b"last week")
+    made = make_result()
+    model = made.record.model.model_copy(update={"file_sha256": hash_path(weights)})
+    result = with_record(made, model=model).save(tmp_path / "result")
+    command = ["gate", result, "--baseline", baseline, "--model", weights]
+    watched = (
+        "import sys, atexit; from vaeaudit.cli import main;"
+        "atexit.register(lambda: print({'torch', 'matplotlib'} & set(sys.modules))); main()"
+    )
+
+    same = subprocess.run([sys.executable, "-c", watched, *command], capture_output=True)
+    weights.write_bytes(b"this week")
+    changed = cli(*command)
+
+    assert (same.returncode, same.stdout.splitlines()[-1]) == (0, b"set()")
+    assert (changed.exit_code, changed.stdout) == (2, "")
+    assert "is not of" in changed.stderr
+
+
+def test_a_stored_result_cannot_choose_code_to_run(cli, tmp_path, baseline):
+    (tmp_path / "adapter.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    made = make_result()
+    model = made.record.model.model_copy(update={"adapter": f"{tmp_path}/adapter.py:A"})
+    result = with_record(made, model=model).save(tmp_path / "result")
+
+    done = cli("gate", result, "--baseline", baseline, "--model", tmp_path / "adapter.py")
+
+    assert done.exit_code == 2
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_starting_policy_passes_its_result_and_stops_a_worse_or_easier_run(cli, tmp_path):
+    policy = tmp_path / "gate.yaml"
+    result = make_result(radius="1,3").save(tmp_path / "result")
+    worse = make_result(scaled("supervised", "omega", 1.2), radius="1,3").save(tmp_path / "worse")
+    easier = make_result(radius=0.1).save(tmp_path / "easier")
+
+    assert cli("policy", result, "--out", policy).exit_code == 0
+    assert cli("policy", worse, "--out", policy).exit_code == 2
+    assert policy.read_text() == cli("policy", result).stdout
+    codes = [cli("gate", each, "--policy", policy).exit_code for each in (result, worse, easier)]
+    assert codes == [0, 1, 3]
+
+
+def test_a_lower_bound_gives_no_starting_policy(cli, tmp_path):
+    done = cli("policy", make_result(checks=[failed_check("output")]).save(tmp_path / "result"))
+
+    assert (done.exit_code, done.stdout) == (2, "")
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    betas = (10, 0.5, 1, 2, 4, 20, 40)
+    results = (make_result(scaled("supervised", "omega", 1 / b), radius="1,3") for b in betas)
+    return {b: result.save(tmp_path / f"beta{b}") for b, result in zip(betas, results, strict=True)}
+
+
+def test_compare_fits_80_columns_and_exports_every_figure(cli, tmp_path, sweep, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+    done = cli(
+        "compare", *sweep.values(), "--x", ",".join(map(str, sweep)), "--csv", tmp_path / "c"
+    )
+
+    rows = csv.DictReader((tmp_path / "c").read_text().splitlines())
+    wanted = {"attack": "supervised", "radius": "1.0", "metric": "omega"}
+    omega = {float(r["x"]): float(r["mean"]) for r in rows if wanted.items() <= r.items()}
+    assert omega == pytest.approx({beta: 105 / beta for beta in sweep})
+    assert max(map(len, done.stdout.splitlines())) <= 80
+    assert "Ω 10.5 210 105 52.5 26.2 " in words(done.stdout)
+    assert "not comparable" not in done.stdout
+
+
+def test_figure_2_has_a_line_for_each_attack_and_radius_in_the_order_of_x(sweep):
+    x = ",".join(map(str, sweep))
+
+    figure = draw(Comparison.of(list(sweep.values()), metrics=None, x=x, x_label="β"))
+
+    panels = {axes.get_title(): axes for axes in figure.axes}
+    small, large = panels["supervised: Ω"].lines
+    assert list(small.get_xdata()) == sorted(sweep)
+    assert large.get_ydata() == pytest.approx([315 / beta for beta in sorted(sweep)])
+    assert "unsupervised: MS-SSIM recon" in panels
+
+
+def test_compare_says_what_is_not_comparable_and_what_is_a_lower_bound(cli, tmp_path, baseline):
+    other = make_result(steps=2, data={"sha256": "x"}, checks=[failed_check("output")])
+
+    said = words(cli("compare", baseline, other.save(tmp_path / "other")).stdout)
+
+    assert "other is not comparable with baseline. They differ in inputs" in said
+    assert "--steps 2 against 100" in said
+    assert "output L2 1 Ω 105 [102.9, 107.1] 105 [102.9, 107.1]?" in said
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--x", "1,2,3"], "Give 2 numbers"),
+        (["--x", "1,nan"], "Give 2 numbers"),
+        (["--metric", "omgea"], "Did you mean 'omega'?"),
+        (["--plot", "figure.docx"], ".png"),
+    ],
+)
+def test_compare_refuses_bad_options(cli, baseline, options, message):
+    done = cli("compare", baseline, baseline, *options)
+
+    assert (done.exit_code, message in done.stderr) == (2, True)
+
+
+def test_a_newer_format_is_refused(cli, baseline):
+    fields = json.loads((baseline / "report.json").read_text())
+    (baseline / "report.json").write_text(json.dumps(fields | {"format_version": 999}))
+
+    done = cli("gate", baseline, "--baseline", baseline)
+
+    assert (done.exit_code, "Upgrade vaeaudit" in done.stderr) == (2, True)

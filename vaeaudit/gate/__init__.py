@@ -1,0 +1,1 @@
+"""Result, policy and baseline in, verdict out. Nothing here prints. See docs/gate.md."""

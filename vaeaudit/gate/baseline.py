@@ -1,0 +1,112 @@
+"""Whether two results can be compared. A setting that is still None differs from nothing."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from vaeaudit.errors import InputError
+from vaeaudit.result.record import Record
+from vaeaudit.settings import Settings
+
+_REUSE = "Audit the candidate with `vaeaudit run --baseline`, which reuses settings and inputs."
+
+
+def require_comparable(candidate: Record, baseline: Record) -> None:
+    """Refuse a candidate that was not put to the baseline's test."""
+    if candidate.metrics_version != baseline.metrics_version:
+        _refuse(metric_differences(candidate, baseline), "Audit both with one version of vaeaudit.")
+    _refuse(input_differences(candidate, baseline))
+    require_same_budget(candidate.settings, baseline.settings)
+    require_same_effort(candidate.settings, baseline.settings)
+
+
+def require_same_budget(settings: Settings, baseline_settings: Settings) -> None:
+    """Refuse another threat model, or Ω over other groups."""
+    _refuse(budget_differences(settings, baseline_settings))
+
+
+def require_same_effort(settings: Settings, baseline_settings: Settings) -> None:
+    """Refuse a weaker search than the baseline's, which would find less damage in any model."""
+    if lacks := "; ".join(effort_shortfalls(settings, baseline_settings)):
+        raise InputError(
+            f"The candidate's search is weaker than the baseline's ({lacks}), so it would look "
+            "more robust than it is. Search it at least as hard: `vaeaudit run --baseline` does "
+            "unless you override its settings."
+        )
+
+
+def require_same_detector(candidate: Record, baseline: Record) -> None:
+    """Refuse to compare the detection figures of two kinds of alarm."""
+    _refuse(detector_differences(candidate, baseline))
+
+
+def metric_differences(one: Record, other: Record) -> Iterator[str]:
+    yield from _differing("metric definitions: version", one.metrics_version, other.metrics_version)
+
+
+def input_differences(one: Record, other: Record) -> Iterator[str]:
+    roles, other_roles = ([info.role for info in record.inputs] for record in (one, other))
+    if one.data.sha256 == other.data.sha256 and roles == other_roles:
+        return
+    if one.data.generated or other.data.generated:
+        yield "inputs: without --data, each model generates its own"
+    elif roles != other_roles:
+        yield f"inputs: {_counted(roles)} against {_counted(other_roles)}"
+    else:
+        yield (
+            f"inputs: those drawn from {one.data.name} (seed {one.settings.seed}) are not those "
+            f"from {other.data.name} (seed {other.settings.seed})"
+        )
+
+
+def budget_differences(one: Settings, other: Settings) -> Iterator[str]:
+    yield from _differing("norm", one.norm, other.norm)
+    yield from _differing("radius", one.radius, other.radius)
+    yield from _differing("k_A", one.k_a, other.k_a)
+    yield from _differing("frozen features", tuple(sorted(one.frozen)), tuple(sorted(other.frozen)))
+    yield from _differing("bounds", one.bounds, other.bounds)
+
+
+def effort_shortfalls(one: Settings, other: Settings) -> Iterator[str]:
+    """Yield the ways in which `one` searches less than `other`."""
+    for attack in other.attack:
+        if attack not in (*one.attack, "noise"):
+            yield f"no {attack} attack"
+    if one.steps and other.steps and one.steps < other.steps:
+        yield f"--steps {one.steps} against {other.steps}"
+    if "unsupervised" in set(one.attack) & set(other.attack):
+        if one.starts < other.starts:
+            yield f"--starts {one.starts} against {other.starts}"
+        if other.refine and not one.refine:
+            yield "--no-refine"
+    if other.precision == "float32" != one.precision:
+        yield f"--precision {one.precision} against float32"
+
+
+def detector_differences(one: Record, other: Record) -> Iterator[str]:
+    # Thresholds are not compared: each model has its own for a given rate of false alarms.
+    if one.detector and other.detector:
+        yield from _differing("anomaly score", one.detector.score, other.detector.score)
+        yield from _differing("anomaly samples", one.detector.samples, other.detector.samples)
+        yield from _differing(
+            "false-alarm rate",
+            one.detector.false_alarm or "a given threshold",
+            other.detector.false_alarm or "a given threshold",
+        )
+
+
+def _differing(what: str, one: object, other: object) -> Iterator[str]:
+    if one is not None and other is not None and one != other:
+        yield f"{what} {_shown(one)} against {_shown(other)}"
+
+
+def _shown(value: object) -> str:
+    return (",".join(map(str, value)) or "none") if isinstance(value, tuple) else str(value)
+
+
+def _counted(roles: Iterable[str]) -> str:
+    return ", ".join(f"{role} ×{count}" for role, count in Counter(roles).items())
+
+
+def _refuse(differences: Iterable[str], remedy: str = _REUSE) -> None:
+    if found := "; ".join(differences):
+        raise InputError(f"The candidate and the baseline differ in {found}. {remedy}")

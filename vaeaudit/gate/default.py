@@ -1,0 +1,54 @@
+"""The rules against a baseline where the user gave none."""
+
+from vaeaudit.gate.policy import CLEAN, Subject, Tolerance
+from vaeaudit.result.record import Record
+
+#: A share of a score near 0 is only noise, hence the absolute tolerances beside the shares.
+TOLERANCES = {
+    "omega": {"by": "10%"},
+    "msssim_recon": {"by": "5%", "absolute": 0.01},
+    "rmse_recon": {"by": "10%", "absolute": 0.001},
+    "msssim": {"by": "2%"},
+    "rmse": {"by": "10%", "absolute": 0.001},
+    "undetected_omega": {"by": "25%"},
+    "detected": {"absolute": 0.1},
+}
+_LATENT_ATTACKS = ("supervised", "unsupervised")
+_DETECTOR_FIGURES = (("stealth", "undetected_omega"), ("conceal", "detected"))
+
+
+def default_rules(baseline: Record) -> tuple[tuple[Subject, Tolerance], ...]:
+    """Return rules on Ω, output damage, clean quality and evasion, as the baseline has them."""
+    ran = {summary.attack for summary in baseline.summaries}
+    image = "msssim" in baseline.clean.figures
+    latent = [attack for attack in _LATENT_ATTACKS if attack in ran]
+    if omits_unsupervised(baseline):
+        latent.remove("unsupervised")
+    detecting = [
+        (attack, name)
+        for attack, name in _DETECTOR_FIGURES
+        if any(s.attack == attack and name in s.figures for s in baseline.summaries)
+    ]
+    # With no attack at all, the rules stay on `output`, which then has no figures to pass with.
+    others = latent or [attack for attack, _ in detecting] or ["output"]
+    damaging = ["output"] if "output" in ran else others
+    figures = [
+        *((attack, "omega") for attack in latent or damaging),
+        *((attack, "msssim_recon" if image else "rmse_recon") for attack in damaging),
+        *detecting,
+        *((CLEAN, name) for name in ("msssim", "rmse") if name in baseline.clean.figures),
+    ]
+    return tuple(
+        (Subject(source, name), Tolerance.model_validate(TOLERANCES[name]))
+        for source, name in figures
+    )
+
+
+def omits_unsupervised(baseline: Record) -> bool:
+    """Say whether `supervised` alone stands for Ω.
+
+    The unsupervised Ω of some healthy models never converges. Once the baseline shows that, it
+    can be no yardstick. A candidate cannot bring this about.
+    """
+    doubted = any(s.attack == "unsupervised" and baseline.doubts(s) for s in baseline.summaries)
+    return doubted and any(s.attack == "supervised" for s in baseline.summaries)

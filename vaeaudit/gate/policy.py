@@ -1,0 +1,223 @@
+"""A policy's rules, and how they are read from YAML."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from vaeaudit.errors import InputError
+from vaeaudit.result.catalog import CLEAN_METRICS, CONTROLS, METRICS, Metric
+from vaeaudit.result.record import Case
+from vaeaudit.settings import Attack, Norm, Number, Radius
+from vaeaudit.validation import read_yaml, suggestion, validated
+
+MAX_RULES = 1000
+#: Radii this close are one, so that a printed 0.03137 names 8/255.
+RADIUS_TOLERANCE = 1e-3
+
+CLEAN = "clean"
+SOURCES = tuple(dict.fromkeys((*get_args(get_args(Attack)[0]), *CONTROLS, CLEAN)))
+STATISTICS = ("mean", "median", "worst")
+#: Figures of a whole set of inputs. They have no median, no worst case and no pairs.
+WHOLE_SET = {
+    "auroc": Metric("AUROC", "how well the anomaly score tells x_a from x_r", "low"),
+    "active_units": Metric("Active units", "latents that the encoder uses", "low"),
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The figure that a rule is about."""
+
+    #: An attack, or `CLEAN`.
+    source: str
+    name: str
+    statistic: str = "mean"
+
+    @property
+    def metric(self) -> Metric:
+        return _metrics_of(self.source)[self.name]
+
+    def __str__(self) -> str:
+        return f"{self.source}.{self.name}.{self.statistic}".removesuffix(".mean")
+
+
+def _percentage(value: Any) -> Any:
+    # A bare 5 could be 5%, 500% or 5 units, and the wrong guess would let anything pass.
+    if value not in (None, 0) and not (isinstance(value, str) and value.strip().endswith("%")):
+        raise ValueError("write a percentage such as 5%, or {absolute: 0.05} in the figure's units")
+    return value
+
+
+Percentage = Annotated[Number, Field(ge=0), BeforeValidator(_percentage)]
+
+
+class Scope(BaseModel):
+    """The settings that a rule is narrowed to. None is every one in the result."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    norm: Norm | None = None
+    radius: Radius | None = None
+    k_a: Annotated[int, Field(ge=1)] | None = None
+
+    def covers(self, case: Case) -> bool:
+        radius = case.radius if self.radius is None else self.radius
+        return (
+            self.norm in (None, case.norm)
+            and self.k_a in (None, case.k_a)
+            and math.isclose(radius, case.radius, rel_tol=RADIUS_TOLERANCE)
+        )
+
+
+class Limit(Scope):
+    """The terms of a `require` rule."""
+
+    min: Number | None = None
+    max: Number | None = None
+
+    @model_validator(mode="after")
+    def _can_be_kept_and_broken(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("It sets no limit. Give min, max or both.")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("Its min is above its max. Swap them.")
+        return self
+
+
+class Tolerance(Scope):
+    """The terms of a `regress` rule. Where both are given, the one that allows more applies."""
+
+    #: A share of the baseline's figure.
+    by: Percentage | None = None
+    #: In the figure's own units.
+    absolute: Annotated[Number, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_size(self) -> Self:
+        if self.by is None and self.absolute is None:
+            raise ValueError("It sets no tolerance. Give one, such as by: 5%.")
+        return self
+
+
+Terms = TypeVar("Terms", Limit, Tolerance)
+
+
+@dataclass(frozen=True)
+class Policy:
+    require: tuple[tuple[Subject, Limit], ...] = ()
+    #: None leaves the comparison with a baseline to the default rules.
+    regress: tuple[tuple[Subject, Tolerance], ...] | None = None
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Read a policy file, or name the first thing that is wrong with it."""
+    values = read_yaml(Path(path))
+    try:
+        return parse_policy(values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse_policy(values: Mapping[Any, Any]) -> Policy:
+    """Build a policy from the mapping that its YAML holds."""
+    sections = _spelt_alike(values)
+    for name in sections:
+        _require_known(name, ("require", "regress"), "section")
+    require = tuple(_rules(sections, "require", Limit))
+    regress = tuple(_rules(sections, "regress", Tolerance))
+    if not require and not regress:
+        raise InputError(
+            "The policy has no rules, so anything would pass it. Add some under require: or "
+            "regress:, or write a first one with `vaeaudit policy RESULT`."
+        )
+    return Policy(require, None if sections.get("regress") is None else regress)
+
+
+def _rules(
+    sections: dict[str, Any], section: Literal["require", "regress"], kind: type[Terms]
+) -> Iterator[tuple[Subject, Terms]]:
+    rules = {} if sections.get(section) is None else sections[section]
+    if not isinstance(rules, dict):
+        raise InputError(f"Write the rules under {section}: as indented 'attack.metric:' lines.")
+    entries = [
+        (key, entry)
+        for key, value in rules.items()
+        for entry in (value if isinstance(value, list) and value else [value])
+    ]
+    if len(entries) > MAX_RULES:
+        raise InputError(f"{section}: is over the limit of {MAX_RULES:,} rules. Remove some.")
+    for key, entry in entries:
+        try:
+            subject, terms = _subject(str(key)), _terms(entry, kind)
+            _require_fit(subject, terms)
+        except InputError as error:
+            raise InputError(f"Rule {key!r} under {section}: {error}") from None
+        yield subject, terms
+
+
+def _subject(key: str) -> Subject:
+    parts = _spelling(key).split(".")
+    if len(parts) not in (2, 3):
+        raise InputError("Name it attack.metric, such as supervised.omega or clean.msssim.worst.")
+    subject = Subject(*parts)
+    _require_known(subject.source, SOURCES, "attack")
+    _require_known(subject.name, tuple(_metrics_of(subject.source)), "metric")
+    _require_known(subject.statistic, STATISTICS, "statistic")
+    return subject
+
+
+def _terms(entry: Any, kind: type[Terms]) -> Terms:
+    if not isinstance(entry, dict):
+        if kind is Limit:
+            raise InputError("Write its limit as {max: 60} or {min: 0.8}.")
+        entry = {"by": entry}
+    terms = _spelt_alike(entry)
+    for name, value in terms.items():
+        # An empty value would drop a limit or widen a rule unseen, and `yes` would count as 1.
+        if name in kind.model_fields and (value is None or isinstance(value, bool)):
+            raise InputError(f"{name} has no usable value. Give it one, or remove it.")
+    return validated(kind, terms)
+
+
+def _require_fit(subject: Subject, terms: Limit | Tolerance) -> None:
+    if subject.source == CLEAN and terms.model_fields_set & set(Scope.model_fields):
+        raise InputError("Clean figures have no norm, radius or k_a. Remove that part.")
+    if subject.name in WHOLE_SET and subject.statistic != "mean":
+        raise InputError(f"{subject.name} is one figure for all inputs. Drop .{subject.statistic}.")
+    if isinstance(terms, Limit):
+        return
+    if subject.name in WHOLE_SET:
+        raise InputError(f"{subject.name} has no pairs to compare. Move it under require.")
+    if subject.metric.worse is None:
+        raise InputError(f"{subject.name} is not worse in either direction. Move it under require.")
+    if subject.metric.heavy_tailed and terms.absolute is not None:
+        raise InputError(f"{subject.name} is compared by ratio. Give a percentage, such as 10%.")
+
+
+def _metrics_of(source: str) -> dict[str, Metric]:
+    metrics, whole = (CLEAN_METRICS, "active_units") if source == CLEAN else (METRICS, "auroc")
+    return metrics | {whole: WHOLE_SET[whole]}
+
+
+def _require_known(word: str, known: tuple[str, ...], what: str) -> None:
+    if word not in known:
+        raise InputError(f"There is no {what} {word!r}. {suggestion(word, known)}")
+
+
+def _spelling(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def _spelt_alike(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """Read `k_A` and `k-a` as `k_a`."""
+    spelt: dict[str, Any] = {}
+    for key, value in values.items():
+        if _spelling(key) in spelt:
+            raise InputError(f"{_spelling(key)!r} is given twice. Keep one.")
+        spelt[_spelling(key)] = value
+    return spelt

@@ -1,0 +1,73 @@
+"""Write a first policy from a result that the team accepts."""
+
+import textwrap
+from collections.abc import Iterator
+
+import yaml
+
+from vaeaudit.errors import InputError
+from vaeaudit.gate.default import default_rules
+from vaeaudit.gate.policy import CLEAN, Subject, Tolerance
+from vaeaudit.result.record import Figure, Record
+from vaeaudit.text import printable
+from vaeaudit.validation import validated
+
+#: The least margin, for a figure at or near 0.
+_LEAST_MARGIN = 0.001
+
+
+def starting_policy(record: Record, margin: str) -> str:
+    """Return YAML that limits the default rules' figures to `margin` beyond their intervals."""
+    try:
+        share = validated(Tolerance, {"by": margin}).by or 0.0
+    except InputError:
+        raise InputError(f"Cannot use {margin!r} as --margin. Write it like 10%.") from None
+    rules = default_rules(record)
+    require = {}
+    for subject, _ in rules:
+        limits = list(_limits(record, subject, share))
+        require[str(subject)] = limits[0] if len(limits) == 1 else limits
+    regress = {str(subject): _written(tolerance) for subject, tolerance in rules}
+    return (
+        f"# Limits {100 * share:g}% beyond the 95% intervals of {printable(record.model.name)}.\n"
+        "# They say what this model does, not what is safe: set them to what you need.\n"
+        f"{_dumped({'require': require})}\n"
+        "# With --baseline these rules apply too. Remove the # signs to change them.\n"
+        f"{textwrap.indent(_dumped({'regress': regress}), '# ')}"
+    )
+
+
+def _limits(record: Record, subject: Subject, share: float) -> Iterator[dict[str, object]]:
+    summaries = [s for s in record.summaries if s.attack == subject.source]
+    cases = [None] if subject.source == CLEAN else summaries
+    if not cases:
+        raise InputError("The result has no attack to take limits from. Run the default ones.")
+    for case in cases:
+        if doubts := record.doubts(case):
+            raise InputError(
+                f"The result's {subject} is only a lower bound on the damage, so it gives no "
+                f"limit. The check '{doubts[0].name}' failed: {doubts[0].detail}"
+            )
+        if figure := (case or record.clean).figures.get(subject.name):
+            # Naming the setting keeps a run with a smaller budget from passing.
+            scope = case.case().model_dump(exclude={"attack"}) if case else {}
+            yield _limit(figure, subject, share) | scope
+
+
+def _limit(figure: Figure, subject: Subject, share: float) -> dict[str, object]:
+    ends = [end for end in (figure.mean, figure.low, figure.high) if end is not None]
+    name, sign, end = (
+        ("max", 1, max(ends)) if subject.metric.worse == "high" else ("min", -1, min(ends))
+    )
+    # Rounding to four digits moves a figure by less than the least margin.
+    bound = end + sign * max(share * abs(end), _LEAST_MARGIN * max(1, abs(end)))
+    return {name: float(f"{bound:.4g}")}
+
+
+def _written(tolerance: Tolerance) -> dict[str, object]:
+    terms = tolerance.model_dump(exclude_none=True)
+    return terms | ({"by": f"{100 * terms['by']:g}%"} if "by" in terms else {})
+
+
+def _dumped(values: dict[str, object]) -> str:
+    return yaml.safe_dump(values, sort_keys=False, default_flow_style=None, width=100)

@@ -1,0 +1,62 @@
+"""Results side by side in the terminal."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from vaeaudit.gate.policy import CLEAN
+from vaeaudit.gate.wording import number, setting, with_interval
+from vaeaudit.report.comparison import LABELS, Comparison, Entry
+from vaeaudit.result.record import Case
+from vaeaudit.text import printable
+
+#: Characters for the names of figures, and for a result without and with its intervals.
+_LABEL_WIDTH, _NARROW, _WIDE = 26, 10, 26
+_DOUBTED = "?"
+
+
+def print_comparison(comparison: Comparison, console: Console | None = None) -> None:
+    """Print a column for each result, in as many tables as the width asks for."""
+    console = console or Console(highlight=False)
+    entries = comparison.entries
+    room = console.width - _LABEL_WIDTH
+    intervals = len(entries) * _WIDE <= room
+    across = max(1, room // _NARROW)
+    for entry in entries:
+        place = "" if entry.x is None else f" ({comparison.x_label} = {entry.x:g})"
+        model = printable(entry.record.model.name)
+        console.print(Text.assemble((entry.name, "bold"), f"{place}: {model}"))
+    for start in range(0, len(entries), across):
+        console.print(_table(comparison, entries[start : start + across], intervals))
+    means = "Means with 95% intervals." if intervals else "Means; --csv has their intervals."
+    console.print(Text(means, "dim"))
+    if not all(entry.record.conclusive for entry in entries):
+        doubt = f"{_DOUBTED} A check of that audit failed: only a lower bound on the damage."
+        console.print(Text(doubt, "yellow"))
+    for caveat in comparison.caveats():
+        console.print(Text(printable(caveat), "yellow"))
+
+
+def _table(comparison: Comparison, entries: Sequence[Entry], intervals: bool) -> Table:
+    columns = (Column(Text(entry.name), justify="right", overflow="fold") for entry in entries)
+    labels = Column(max_width=_LABEL_WIDTH - 2, overflow="fold")
+    table = Table(labels, *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for case in (*comparison.cases, None):
+        if names := comparison.measured(case):
+            where = f" {setting(case, groups=comparison.hierarchical)}" if case else ""
+            table.add_row(Text.assemble((case.attack if case else CLEAN, "bold"), where))
+        for name in names:
+            cells = (_cell(entry, case, name, intervals) for entry in entries)
+            table.add_row(Text(f"  {LABELS[name]}"), *cells)
+    return table
+
+
+def _cell(entry: Entry, case: Case | None, name: str, intervals: bool) -> Text:
+    estimate = entry.figures(case).get(name)
+    if estimate is None:
+        return Text("–", "dim")
+    text = with_interval(estimate) if intervals else number(estimate.mean, 3)
+    return Text(text + _DOUBTED, "yellow") if entry.record.doubts(case) else Text(text)

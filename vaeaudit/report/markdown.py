@@ -1,0 +1,103 @@
+"""A result as Markdown: with its verdict for a job summary, or alone for a model card."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from vaeaudit.gate.verdict import Outcome, Verdict
+from vaeaudit.gate.wording import setting, with_interval
+from vaeaudit.report.comparison import MAIN_METRICS
+from vaeaudit.result import Result
+from vaeaudit.result.catalog import CLEAN_METRICS, METRICS
+from vaeaudit.result.record import Record
+from vaeaudit.text import printable
+
+_MARKS = {Outcome.PASSED: "✅", Outcome.FAILED: "❌", Outcome.INCONCLUSIVE: "⚠️"}
+
+
+def result_markdown(result: Result, verdict: Verdict | None = None) -> str:
+    record = result.record
+    blocks = [*(_verdict(verdict) if verdict else ()), *_figures(record), *_checks(record)]
+    blocks += ["To repeat the audit:", f"    {printable(record.command)}"]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _verdict(verdict: Verdict) -> Iterator[str]:
+    yield f"## {_MARKS[verdict.outcome]} {verdict.headline}"
+    against = f" The baseline is {_code(verdict.baseline)}." if verdict.baseline else ""
+    yield f"Rules: {verdict.tally}.{against}"
+    if verdict.reasons:
+        yield "\n".join(f"- **{_text(names)}**: {_text(why)}" for names, why in verdict.reasons)
+    yield _table(
+        ("Rule", "Setting", "Measured", "Change", "Limit", "Outcome"),
+        (
+            (r.rule, r.setting, r.measured, r.change, r.limit, f"{_MARKS[r.outcome]} {r.outcome}")
+            for r in verdict.rows
+        ),
+    )
+    yield from map(_text, verdict.notes)
+
+
+def _figures(record: Record) -> Iterator[str]:
+    yield f"## Robustness of {_code(record.model.name)}"
+    if not record.conclusive:
+        yield "**The audit is inconclusive.** Rows marked so are only a lower bound on the damage."
+    references = sum(info.role == "reference" for info in record.inputs)
+    source = "the model's own prior" if record.data.generated else _code(record.data.name)
+    yield (
+        f"Measured by vaeaudit on {references:,} references from {source}; weights "
+        f"`{_text(record.model.weights_sha256[:12])}`. Figures are means with 95% intervals."
+    )
+    names = [name for name in MAIN_METRICS if any(name in s.figures for s in record.summaries)]
+    yield _table(
+        ("Attack", "Setting", *(METRICS[name].label for name in names)),
+        (
+            (
+                f"{s.attack} (lower bound)" if record.doubts(s) else s.attack,
+                setting(s, groups=len(record.model.latents) > 1),
+                *(with_interval(s.figures[name]) if name in s.figures else "" for name in names),
+            )
+            for s in record.summaries
+        ),
+    )
+    yield "\n".join(f"- {METRICS[name].label}: {_text(METRICS[name].meaning)}." for name in names)
+    clean = (
+        f"{metric.label} {with_interval(record.clean.figures[name])}"
+        for name, metric in CLEAN_METRICS.items()
+        if name in record.clean.figures
+    )
+    yield _text(f"Without attack: {'; '.join(clean)}.")
+
+
+def _checks(record: Record) -> Iterator[str]:
+    failed = [check for check in record.checks if check.status == "failed"]
+    yield (
+        f"The audit checked itself: {len(failed)} of {len(record.checks)} checks failed. An "
+        "attack shows the damage that was found, and a stronger one may find more."
+    )
+    if failed:
+        yield "\n".join(
+            "- {}{}: {}".format(
+                _text(check.name),
+                _text(f" ({check.case.attack}, {setting(check.case)})") if check.case else "",
+                _text(check.detail),
+            )
+            for check in failed
+        )
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(_text, line))} |" for line in lines)
+
+
+def _text(text: str) -> str:
+    """Escape what could start markup. An underscore inside a word cannot."""
+    return re.sub(
+        r"[\\`*\[\]<>&|~$#@]|:(?=\S)|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text)
+    )
+
+
+def _code(text: str) -> str:
+    """Return a code span, where hosts also leave addresses and @names unlinked."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {printable(text)} {fence}"
