@@ -76,6 +76,10 @@ class Conv(Stored):
         super().load({"weight": weight, "bias": stored.get("bias", torch.zeros(len(weight)))})
 
     def forward(self, t: Tensor) -> Tensor:
+        if self.pointwise and t.is_cpu:
+            # Dilation does nothing to a single tap, but keeps torch on oneDNN: with one thread
+            # and a small batch it would otherwise choose a kernel that can be half as fast.
+            return functional.conv2d(t, self.weight, self.bias, dilation=2)
         return functional.conv2d(t, self.weight, self.bias, *self.geometry)
 
 
