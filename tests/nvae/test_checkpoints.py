@@ -205,3 +205,17 @@ def test_a_faulty_checkpoint_is_refused_by_name(edited, message):
 def test_the_example_is_found_without_naming_the_adapter():
     adapter = load_adapter(str(FASHION), None)
     assert (type(adapter), adapter.input_shape, adapter.groups) == (NVAE, (1, 28, 28), 9)
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (without_weight("stem.bias"), "stem.bias"),
+        (with_weight("stem.bias", torch.zeros(99)), "stem.bias"),
+        (with_cell("up_dec", ["mconv_e9k9g0"]), "mconv_e9k9g0"),
+        (with_args(dataset="svhn"), "svhn"),
+    ],
+)
+def test_a_refusal_exits_2_with_the_name(cli, edited, edit, name):
+    result = cli("adapter", "check", "--model", edited(edit))
+    assert result.exit_code == 2 and name in result.stderr
