@@ -49,6 +49,8 @@ def judge(result: Result, policy: Policy | None, baseline: Result | None) -> Ver
         if regress is None:
             regress = default_rules(baseline.record)
             notes += _notes_on_default(baseline.record)
+        if any(subject.metric.heavy_tailed for subject, _ in regress):
+            notes.append("Ω and SKL change by log-ratio, which need not be the ratio of means.")
         if result.record.model.weights_sha256 == baseline.record.model.weights_sha256:
             notes.append("The candidate has the same weights as the baseline.")
     rules: list[tuple[Subject, Limit | Tolerance]] = [*policy.require, *(regress or ())]
