@@ -1,0 +1,30 @@
+"""`vaeaudit report`: show a stored result again, without the model."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def report(
+    result: Annotated[Path, Argument(help="The result folder of a run.")],
+    html: Annotated[Path | None, Option(help="Write the page to this file.")] = None,
+    markdown: Annotated[Path | None, Option(help="Write the figures as Markdown.")] = None,
+) -> None:
+    """Print a stored result again, or export it."""
+    from vaeaudit.result import load_result
+    from vaeaudit.result.folder import write_text
+
+    stored = load_result(result)
+    if html:
+        from vaeaudit.report.html import render_page
+
+        write_text(html, render_page(stored))
+    if markdown:
+        from vaeaudit.report.markdown import result_markdown
+
+        write_text(markdown, result_markdown(stored))
+    if not html and not markdown:
+        from vaeaudit.report.terminal import print_report
+
+        print_report(stored)

@@ -1,0 +1,106 @@
+"""What a report says, apart from how it looks. The terminal and the page draw the same blocks.
+
+Every string is plain text, which each of the two escapes in its own way.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+Tone = Literal["good", "bad", "doubt", "plain"]
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    #: Small print: how to read what stands above it.
+    aside: bool = False
+
+
+@dataclass(frozen=True)
+class Heading:
+    title: str
+    subtitle: str = ""
+
+
+@dataclass(frozen=True)
+class Banner:
+    """A conclusion or a warning, with its reasons."""
+
+    title: str
+    lines: Sequence[str]
+    tone: Tone
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labels, each with its text."""
+
+    rows: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[str]
+    #: Belongs to the row above: its interval, or its control.
+    aside: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """A column of labels, then columns of figures."""
+
+    header: Sequence[str]
+    rows: Sequence[Row]
+    #: The column that holds the finding.
+    strong: int | None = None
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    #: What gives it its colour, the same in every chart: an attack, or a kind of input.
+    kind: str
+    x: np.ndarray
+    y: np.ndarray
+    #: The lower and upper edge of the 95% interval.
+    band: tuple[np.ndarray, np.ndarray] | None = None
+    #: Points, of which none is joined to the next.
+    scattered: bool = False
+    #: Where each point came from, as x and y.
+    origins: tuple[np.ndarray, np.ndarray] | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    y_label: str
+    lines: Sequence[Line]
+    log_x: bool = False
+    log_y: bool = False
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    kind: str
+    rows: Sequence[tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class Charts:
+    """Charts that stand side by side where there is room."""
+
+    charts: Sequence[Chart | Bars]
+
+
+Block = Paragraph | Heading | Banner | Facts | Table | Charts
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]

@@ -1,0 +1,72 @@
+"""Numbers and settings as every report writes them."""
+
+import math
+from collections.abc import Callable
+
+from vaeaudit.result.record import Case, Estimate
+
+MISSING = "n/a"
+NORMS = {"l2": "L2", "linf": "L∞"}
+
+Format = Callable[[float | None], str]
+
+
+def number(value: float | None) -> str:
+    """Write three significant digits, and whole numbers below a million in full."""
+    if value is None or not math.isfinite(value):
+        return MISSING
+    size = abs(float(f"{value:.3g}"))
+    if size == 0:
+        return "0"
+    if not 1e-3 <= size < 1e6:
+        digits, exponent = f"{value:.2e}".split("e")
+        return f"{digits}e{int(exponent)}"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(size)))}f}"
+
+
+def similarity(value: float | None) -> str:
+    """Write a score between 0 and 1."""
+    return MISSING if value is None else f"{value:.3f}"
+
+
+def percent(share: float | None) -> str:
+    """Write a share. Only none and all read as 0% and 100%."""
+    if share is None:
+        return MISSING
+    if 0 < share < 0.1 or 0.99 < share < 1:
+        return f"{min(max(share, 0.001), 0.999):.1%}"
+    return f"{share:.0%}"
+
+
+def format_of(metric: str) -> Format:
+    if metric.startswith("detected"):
+        return percent
+    return similarity if metric.startswith(("msssim", "auroc")) else number
+
+
+def interval(estimate: Estimate | None, write: Format = number) -> str:
+    """Write the 95% interval, or nothing if there is none."""
+    if estimate is None or estimate.low is None or estimate.high is None:
+        return ""
+    # A dash beside a minus sign cannot be read.
+    joint = " to " if estimate.low < 0 else "–"
+    return f"{write(estimate.low)}{joint}{write(estimate.high)}"
+
+
+def with_interval(estimate: Estimate, write: Format = number) -> str:
+    """Write `0.912 (0.903–0.921)`."""
+    spread = interval(estimate, write)
+    return write(estimate.mean) + (f" ({spread})" if spread else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def radius_text(radius: float) -> str:
+    return f"{radius:.4g}"
+
+
+def budget(case: Case) -> str:
+    """Write `L2 radius 1`."""
+    return f"{NORMS[case.norm]} radius {radius_text(case.radius)}"

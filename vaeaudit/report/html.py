@@ -1,0 +1,55 @@
+"""report.html: one page that needs no network and runs no script."""
+
+from vaeaudit.gate.verdict import Verdict
+from vaeaudit.report import cases
+from vaeaudit.report.damage import damage
+from vaeaudit.report.detection import detection
+from vaeaudit.report.document import Facts
+from vaeaudit.report.examples import galleries
+from vaeaudit.report.features import leaned_on
+from vaeaudit.report.findings import conclusion, warnings
+from vaeaudit.report.formatting import number
+from vaeaudit.report.latent import latent_space
+from vaeaudit.report.overview import check_tally, overview
+from vaeaudit.report.page import render
+from vaeaudit.report.radius import against_radius, smallest_by_input
+from vaeaudit.result import Result
+from vaeaudit.result.record import Record
+
+
+def render_page(result: Result, verdict: Verdict | None = None) -> str:
+    record = result.record
+    return render(
+        "audit.html",
+        record=record,
+        verdict=verdict,
+        opening=warnings(record) + conclusion(result),
+        galleries=galleries(result),
+        overview=overview(record),
+        damage=damage(result),
+        against_radius=against_radius(result, brief=False),
+        smallest_radii=smallest_by_input(result),
+        later=[leaned_on(result), latent_space(result), detection(result, brief=False)],
+        checks=[
+            (check, cases.title(record, check.case) if check.case else "all figures")
+            for check in record.checks
+        ],
+        check_tally=check_tally(record),
+        provenance=_provenance(record),
+    )
+
+
+def _provenance(record: Record) -> Facts:
+    def listed(values: dict[str, str]) -> str:
+        return ", ".join(f"{name} {value}" for name, value in values.items())
+
+    timings = {phase: f"{number(seconds)} s" for phase, seconds in record.timings.items()}
+    return Facts(
+        [
+            ("Adapter", record.model.adapter),
+            ("Weights", f"SHA-256 {record.model.weights_sha256}"),
+            ("Inputs", f"SHA-256 {record.data.sha256}"),
+            ("Run with", listed(record.environment)),
+            ("Time", listed(timings)),
+        ]
+    )

@@ -1,0 +1,94 @@
+"""Damage against radius, for an audit at several radii."""
+
+import numpy as np
+
+from vaeaudit.report import cases
+from vaeaudit.report.breaking import smallest_radii
+from vaeaudit.report.document import Block, Chart, Charts, Line, Paragraph, Row, Section, Table
+from vaeaudit.report.formatting import NORMS, radius_text
+from vaeaudit.result import Result
+from vaeaudit.result.catalog import METRICS
+from vaeaudit.result.record import Record, Summary
+
+
+def against_radius(result: Result, *, brief: bool) -> Section:
+    """With `brief`, leave out the charts."""
+    record = result.record
+    radii = cases.radii(record)
+    if len(radii) < 2:
+        return Section("", [])
+    rows = []
+    for sweep in _sweeps(record.summaries):
+        smallest = smallest_radii(result, sweep)
+        counts = [f"{(smallest <= r).sum()} of {len(smallest)}" for r in radii]
+        rows.append([_name(record, sweep), *counts])
+    blocks: list[Block] = [] if brief else [Charts(_charts(record))]
+    # A column for each attack or for each radius, whichever makes the narrower table.
+    grid = [["Broken within radius", *map(radius_text, radii)], *rows]
+    if len(radii) > max(len(rows), 5):
+        grid = [list(column) for column in zip(*grid, strict=True)]
+    blocks.append(Table(grid[0], [Row(cells) for cells in grid[1:]]))
+    if brief:
+        blocks.append(Paragraph("The page gives the smallest radius for each input.", aside=True))
+    return Section("Damage against radius", blocks)
+
+
+def smallest_by_input(result: Result) -> Table | None:
+    """Return the smallest radius that breaks each reference, by attack."""
+    record = result.record
+    sweeps = _sweeps(cases.attacks(record))
+    if len(cases.radii(record)) < 2 or not sweeps:
+        return None
+    columns = [smallest_radii(result, sweep) for sweep in sweeps]
+    beyond = f"> {radius_text(cases.radii(record)[-1])}"
+
+    def cell(radius: float | None) -> str:
+        return "" if radius is None else beyond if np.isnan(radius) else radius_text(radius)
+
+    rows = [
+        Row([record.inputs[index].name, *(cell(column.get(index)) for column in columns)])
+        for index in sorted({index for column in columns for index in column.index})
+    ]
+    return Table(["Input", *(_name(record, sweep) for sweep in sweeps)], rows)
+
+
+def _name(record: Record, sweep: list[Summary]) -> str:
+    name = cases.title(record, sweep[0], radius=False)
+    return f"{name} {cases.DOUBTED}" if any(map(record.doubts, sweep)) else name
+
+
+def _sweeps(summaries: list[Summary]) -> list[list[Summary]]:
+    """Return the radii of each attack and k_A."""
+    return [
+        [summary for summary in group if summary.k_a == k_a]
+        for group in cases.by_attack(summaries).values()
+        for k_a in sorted({summary.k_a for summary in group})
+    ]
+
+
+def _charts(record: Record) -> list[Chart]:
+    radii, charts = cases.radii(record), []
+    for k_a in sorted({summary.k_a for summary in record.summaries}):
+        sweeps = _sweeps([summary for summary in record.summaries if summary.k_a == k_a])
+        setting = cases.setting(record, sweeps[0][0], radius=False)
+        for metric in (f"{cases.likeness(record)}_recon", "omega", "detected"):
+            if lines := [line for sweep in sweeps if (line := _line(sweep, metric))]:
+                charts.append(
+                    Chart(
+                        cases.joined(METRICS[metric].label, setting),
+                        f"{NORMS[record.settings.norm]} radius",
+                        METRICS[metric].meaning,
+                        lines,
+                        log_x=radii[-1] > 8 * radii[0],
+                        log_y=METRICS[metric].heavy_tailed,
+                    )
+                )
+    return charts
+
+
+def _line(sweep: list[Summary], metric: str) -> Line | None:
+    points = [(s.radius, f.mean, f.low, f.high) for s in sweep if (f := s.figures.get(metric))]
+    if not points:
+        return None
+    x, y, low, high = np.array(points, dtype=float).T
+    return Line(cases.attack_name(sweep[0]), sweep[0].attack, x, y, (low, high))
