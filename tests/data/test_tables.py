@@ -37,6 +37,8 @@ def write(tmp_path):
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200").replace("3000", "3.000"),
         CLEAN.replace(",", ", "),
         CLEAN.replace(",", "   "),
+        "# " + CLEAN,
+        "# " + CLEAN.replace(",", " "),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("\n", "\n\n,,,\n"),
         CLEAN.replace("1200.25", '"$1,200.25"').replace("-2", "(2)"),

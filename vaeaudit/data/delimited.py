@@ -186,6 +186,8 @@ def _layout(sample: list[Record], known: set[str]) -> _Layout:
     names = [cell.strip() for cell in header]
     # np.savetxt writes its header as a comment.
     names[0] = names[0].removeprefix("# ")
+    if names[0] == "#" and len(names) > width:
+        del names[0]
     for column in range(1, min(width, len(names))):
         names[column] = names[column] or (str(column) if used[column] else "")
     return _Layout(header, names, line + 1, at)
