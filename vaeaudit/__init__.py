@@ -11,6 +11,7 @@ _HOMES = {
     "AdapterError": "errors",
     "InputError": "errors",
     "Result": "result",
+    "Unfinished": "errors",
     "audit": "engine.run",
     "check_adapter": "authoring.check",
     "load_adapter": "adapters.registry",
@@ -19,12 +20,14 @@ _HOMES = {
     "read_checkpoint": "adapters.checkpoint",
     "read_config": "adapters.config",
     "read_weights": "adapters.weights",
+    "score": "engine.scoring",
 }
 __all__ = [
     "Adapter",
     "AdapterError",
     "InputError",
     "Result",
+    "Unfinished",
     "audit",
     "check_adapter",
     "load_adapter",
@@ -33,6 +36,7 @@ __all__ = [
     "read_checkpoint",
     "read_config",
     "read_weights",
+    "score",
 ]
 
 if TYPE_CHECKING:
@@ -43,7 +47,8 @@ if TYPE_CHECKING:
     from vaeaudit.adapters.weights import load_weights, read_weights
     from vaeaudit.authoring.check import check_adapter
     from vaeaudit.engine.run import audit
-    from vaeaudit.errors import AdapterError, InputError
+    from vaeaudit.engine.scoring import score
+    from vaeaudit.errors import AdapterError, InputError, Unfinished
     from vaeaudit.result import Result, load_result
 
 

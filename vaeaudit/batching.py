@@ -16,7 +16,7 @@ class Batches:
     size: int
 
     def columns(self, compute: Callable[[slice], Columns], count: int, *, cost: int = 1) -> Columns:
-        """Join what `compute` returns for slices of `count` items, each as dear as `cost` inputs."""
+        """Join what `compute` returns for slices of `count` items, each worth `cost` inputs."""
         parts: list[Columns] = []
         done = 0
         while done < count:

@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class AdapterError(InputError):
     """An adapter cannot be loaded, or breaks the interface."""
+
+
+class Unfinished(Exception):
+    """A run stopped early and can go on. The command line prints the message and exits 3."""

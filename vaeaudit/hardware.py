@@ -1,8 +1,17 @@
-"""What the machine offers: devices and native number formats."""
+"""What the machine offers: devices, memory and native number formats."""
 
+from pathlib import Path
+
+import psutil
 import torch
 
 from vaeaudit.errors import InputError
+
+# Where a container's memory limit stands, with cgroups 2 and 1.
+CONTAINER_LIMITS = (
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+)
 
 
 def choose_device(name: str) -> torch.device:
@@ -31,3 +40,17 @@ def has_native_bfloat16(device: torch.device) -> bool:
 def half_precision(device: torch.device, enabled: bool) -> torch.autocast:
     """Return a context in which matrix products and convolutions run in bfloat16."""
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+
+
+def total_memory() -> int:
+    """Return the bytes of main memory, or a container's limit if that is lower."""
+    limits = [file.read_text().strip() for file in CONTAINER_LIMITS if file.is_file()]
+    return min([psutil.virtual_memory().total, *(int(n) for n in limits if n.isdigit())])
+
+
+def free_memory(device: torch.device) -> int:
+    """Return the bytes that this process can still take on `device`."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    unused = total_memory() - psutil.Process().memory_info().rss
+    return max(0, min(psutil.virtual_memory().available, unused))

@@ -147,3 +147,10 @@ class Settings(ScoreSettings):
         if not self.anomaly and {"stealth", "conceal"} & set(self.attack):
             raise ValueError("stealth and conceal attack the anomaly score. Drop --no-anomaly.")
         return self
+
+
+class DetectionSettings(ScoreSettings):
+    """The settings of `vaeaudit score` and `vaeaudit.score`."""
+
+    #: Labels of the test inputs that are not anomalies.
+    normal_label: Names = ()

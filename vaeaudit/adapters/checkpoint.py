@@ -13,12 +13,12 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
-import psutil
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from vaeaudit.errors import InputError
+from vaeaudit.hardware import total_memory
 
 #: Most bytes of a zip checkpoint's pickle, which holds structure but no tensor values.
 MAX_PICKLE_BYTES = 256 * 2**20
@@ -85,7 +85,7 @@ def _read(path: Path) -> Any:
 
 def require_memory(claimed_bytes: int, what: str) -> None:
     """Refuse, before anything is allocated, a file that claims more than memory holds."""
-    memory = psutil.virtual_memory().total
+    memory = total_memory()
     if claimed_bytes > memory:
         raise InputError(
             f"{what} claims {claimed_bytes / 2**30:,.0f} GiB, but this machine has "

@@ -1,13 +1,23 @@
 """The `vaeaudit` program: which commands it has."""
 
 import io
+import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from vaeaudit import __version__
-from vaeaudit.cli.exits import guarded
+from vaeaudit.cli.adapter import adapter_app
+from vaeaudit.cli.compare import compare
+from vaeaudit.cli.demo import demo
+from vaeaudit.cli.exits import Exit, guarded
+from vaeaudit.cli.gate import gate
+from vaeaudit.cli.policy import policy
+from vaeaudit.cli.report import report
+from vaeaudit.cli.run import run
+from vaeaudit.cli.score import score
 
 app = typer.Typer(
     help="Find out how easily a variational auto-encoder is fooled.",
@@ -16,6 +26,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+_COMMANDS: list[Callable[..., Exit | None]] = [demo, run, score, gate, policy, compare, report]
+for command in _COMMANDS:
+    app.command()(guarded(command))
+app.add_typer(adapter_app, name="adapter")
 
 
 def _show_version(wanted: bool) -> None:
@@ -38,4 +52,6 @@ def main() -> None:
         # A log in a narrow encoding has no Ω, and that must not end a run.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # CI stops a job with SIGTERM, which should end a run as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     app(prog_name="vaeaudit")

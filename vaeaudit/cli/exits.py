@@ -10,7 +10,7 @@ from typing import ParamSpec
 
 import typer
 
-from vaeaudit.errors import InputError
+from vaeaudit.errors import InputError, Unfinished
 from vaeaudit.text import printable
 
 Arguments = ParamSpec("Arguments")
@@ -33,8 +33,9 @@ def guarded(command: Callable[Arguments, Exit | None]) -> Callable[Arguments, No
         except InputError as error:
             _tell(f"Error: {error}")
             code = Exit.BAD_INPUT
-        except KeyboardInterrupt:
-            _tell("Interrupted: there is no verdict.")
+        except (Unfinished, KeyboardInterrupt) as stop:
+            _tell(f"{str(stop) or 'Interrupted.'} There is no verdict.")
+            _tell("\n".join(getattr(stop, "__notes__", ())))
             code = Exit.INCONCLUSIVE
         except BaseException as error:
             # SystemExit too: sys.exit() inside an adapter must not read as a pass.

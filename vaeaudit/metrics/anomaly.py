@@ -88,7 +88,9 @@ class Sampler:
                 trunk, divergence = adapter.advance(group, trunk, z), divergence + cost
             if branches:
                 noise = self._noise[group][draws.repeat(len(divergences))]
-                branches = list(adapter.advance(group, state, draw_from(prior, noise)).split(len(x)))
+                branches = list(
+                    adapter.advance(group, state, draw_from(prior, noise)).split(len(x))
+                )
             if below in skips:
                 branches.insert(0, trunk)
                 divergences.insert(0, divergence)

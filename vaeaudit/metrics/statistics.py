@@ -45,6 +45,14 @@ def mean_interval(
     return bootstrap(lambda weights: (weights @ sums) / (weights @ sizes), len(sums))
 
 
+def rate_interval(rate: float, count: int) -> tuple[float, float, float]:
+    """Return a share of `count` independent units with Wilson's 95% interval."""
+    pull = 1.96**2 / count
+    centre = (rate + pull / 2) / (1 + pull)
+    half = (pull * rate * (1 - rate) + pull**2 / 4) ** 0.5 / (1 + pull)
+    return rate, max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))
+
+
 class Ranking:
     """How scores order anomalous inputs against normal ones. Ties count as in scikit-learn.
 

@@ -21,7 +21,9 @@ from vaeaudit.text import spreadsheet_cell
 REPORT = "report.json"
 SAMPLES = "samples.csv"
 CURVES = "curves.csv"
+SUMMARY = "summary.csv"
 TENSORS = "inputs.safetensors"
+FILES = (REPORT, SAMPLES, CURVES, SUMMARY, TENSORS)
 
 #: Columns that hold whole numbers and may be empty.
 WHOLE_NUMBERS = {"target": "Int64", "start": "Int64"}
@@ -39,7 +41,7 @@ def save_result(result: Result, folder: Path, *, checked: bool = False) -> Path:
     )
 
     def write(staging: Path) -> None:
-        tables = {SAMPLES: samples, CURVES: result.curves, "summary.csv": result.summary}
+        tables = {SAMPLES: samples, CURVES: result.curves, SUMMARY: result.summary}
         for name, table in tables.items():
             table.to_csv(staging / name, index=False, lineterminator="\n")
         (staging / TENSORS).write_bytes(safetensors.numpy.save(result.tensors()))
@@ -72,8 +74,9 @@ def load_result(path: str | os.PathLike[str]) -> Result:
         return pd.read_csv(
             io.BytesIO(content(name)),
             dtype=WHOLE_NUMBERS,
+            # Rows are found by their radius, which older pandas would read a bit off.
+            converters={"radius": float},
             usecols=lambda column: not column.endswith("_name"),
-            float_precision="round_trip",
         )
 
     @functools.cache

@@ -10,11 +10,20 @@ from pathlib import Path
 
 from vaeaudit.errors import InputError
 
+#: Where a run keeps its finished work until the result is whole.
+UNFINISHED = ".unfinished"
+STAGING = ".writing"
+
+
+def is_taken(folder: Path) -> bool:
+    """Say whether `folder` holds anything but an unfinished run."""
+    return folder.exists() and (not folder.is_dir() or bool(_entries(folder)))
+
 
 def require_free(folder: Path) -> None:
     """Refuse a folder that is in use or cannot be written. Call this before any long work."""
     try:
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        if is_taken(folder):
             raise InputError(
                 f"{folder} exists already, and results are never overwritten. Choose a new "
                 "--out, or remove it."
@@ -72,12 +81,16 @@ def _claim(folder: Path) -> Path:
         folder.resolve().with_name(f"{folder.resolve().name}-{n}") for n in itertools.count(2)
     )
     for candidate in itertools.chain([folder], numbered):
-        staging = candidate / ".writing"
+        staging = candidate / STAGING
         try:
             staging.mkdir(parents=True)
         except FileExistsError:
             continue
-        if list(candidate.iterdir()) == [staging]:
+        if _entries(candidate) == [staging]:
             break
         staging.rmdir()
     return staging
+
+
+def _entries(folder: Path) -> list[Path]:
+    return [entry for entry in folder.iterdir() if entry.name != UNFINISHED]

@@ -1,0 +1,1 @@
+"""An attack is a threat model, an objective, and the one search."""

@@ -1,0 +1,93 @@
+"""What all attacks share. A row is one adversarial input to be found."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from vaeaudit.attacks.objective import Objective
+from vaeaudit.attacks.scene import Scene
+from vaeaudit.attacks.search import Found, Pace, search
+from vaeaudit.attacks.threat import NORMS, Region
+from vaeaudit.batching import Batches
+from vaeaudit.randomness import normal_rows
+from vaeaudit.result.record import Case
+
+
+class Attack(ABC):
+    """The rows of one input are consecutive, and `find` must get them together."""
+
+    pace = Pace()
+
+    def __init__(self, scene: Scene, case: Case) -> None:
+        self.scene, self.case = scene, case
+        #: Of each row, as an index into the clean inputs.
+        self.reference = self.attacked.repeat_interleave(self.rows_per_input)
+        self.target: Tensor | None = None
+        self.codes = scene.top_codes(case.k_a)
+        #: Search in bfloat16.
+        self.half = False
+
+    @property
+    def attacked(self) -> Tensor:
+        return self.scene.references
+
+    @property
+    def rows_per_input(self) -> int:
+        return 1
+
+    @property
+    def starts(self) -> int:
+        """How many consecutive rows are rivals, of which only the strongest counts."""
+        return 1
+
+    @property
+    def batches(self) -> Batches:
+        return self.scene.encoder_batches
+
+    @property
+    def max_steps(self) -> int:
+        assert self.scene.settings.steps
+        return self.scene.settings.steps
+
+    @abstractmethod
+    def gain(self, x: Tensor, rows: Tensor) -> Tensor:
+        """Return what the attacker maximises, which is 0 at the reference."""
+
+    def find(self, rows: Tensor) -> Found:
+        """Run the attack on `rows`."""
+        return self.climb(rows, self.start(rows))
+
+    def start(self, rows: Tensor) -> Tensor:
+        return torch.zeros_like(self.scene.inputs[self.reference[rows]]).flatten(1)
+
+    def climb(self, rows: Tensor, start: Tensor) -> Found:
+        steps = torch.full_like(rows, self.max_steps)
+        return search(
+            self.objective(self.half), self.region(rows), rows, start, steps=steps, pace=self.pace
+        )
+
+    def objective(self, half: bool = False) -> Objective:
+        return Objective(self.gain, self.batches, half)
+
+    def region(self, rows: Tensor) -> Region:
+        x = self.scene.inputs[self.reference[rows]]
+        return NORMS[self.case.norm].around(x, self.scene.space, self.case.radius)
+
+    def other(self, rows: Tensor) -> Tensor:
+        """Return a normal input for each row that is not its reference, if there is one."""
+        if self.target is not None:
+            return self.scene.inputs[self.target[rows]]
+        normal = self.scene.normal
+        return self.scene.inputs[normal[(self.reference[rows] + 1) % len(normal)]]
+
+    def random(self, rows: Tensor, purpose: object, vectors: int = 1) -> Tensor:
+        """Return normal values (rows × vectors, values), fixed by search seed, row and purpose."""
+        values = self.scene.inputs[0].numel()
+        seed = self.scene.settings.search_seed
+        drawn = normal_rows(rows.tolist(), vectors * values, seed, self.case.attack, purpose)
+        return drawn.view(-1, values).to(rows.device)
+
+    def noise(self, rows: Tensor, purpose: object) -> Tensor:
+        """Return a random δ that spends the whole budget."""
+        return self.region(rows).furthest(self.random(rows, purpose))

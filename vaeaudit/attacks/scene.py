@@ -1,0 +1,66 @@
+"""What every attack of one audit knows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vaeaudit.adapter import Adapter
+from vaeaudit.batching import Batches
+from vaeaudit.data.inputs import Space
+from vaeaudit.metrics.divergence import Code
+from vaeaudit.settings import Settings
+
+
+@dataclass(frozen=True)
+class KnownAlarm:
+    """The detector as an attacker knows it: the same score, but never the judge's noise."""
+
+    #: A cheap, differentiable estimate of the score.
+    score: Callable[[Tensor], Tensor]
+    #: That estimate for each clean input.
+    clean: Tensor
+    #: For each clean input, the estimate under which inputs near it are safely undetected.
+    safe: Tensor
+    #: Spread of normal inputs' scores.
+    spread: float
+    batches: Batches
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Everything is on the model's device."""
+
+    adapter: Adapter
+    #: With every default filled in.
+    settings: Settings
+    space: Space
+    #: The clean inputs, and which of them have each role.
+    inputs: Tensor
+    references: Tensor
+    targets: Tensor
+    anomalies: Tensor
+    #: Of the clean inputs, over all groups.
+    codes: Code
+    #: Latents in each group.
+    latents: tuple[int, ...]
+    #: Of the clean inputs, by the number of groups taken from the posterior.
+    reconstructions: dict[int, Tensor]
+    #: For gradients through the encoder, and through the whole model.
+    encoder_batches: Batches
+    model_batches: Batches
+    alarm: KnownAlarm | None = None
+
+    @property
+    def normal(self) -> Tensor:
+        """The references and targets."""
+        return torch.cat([self.references, self.targets])
+
+    def top_codes(self, groups: int) -> Code:
+        return self.codes[:, : sum(self.latents[:groups])]
+
+    def in_unit_range(self, images: Tensor) -> Tensor:
+        """Map the valid range to [0, 1], as MS-SSIM and 8-bit files have it."""
+        low, width = self.space.low.min(), self.space.high.max() - self.space.low.min()
+        return (images - low) / width if width.isfinite() else images

@@ -1,0 +1,158 @@
+"""Threat models: the perturbations that an attacker may add to each input.
+
+A perturbation δ is flat, (batch, values), and in the units of the budget: x_a = x + δ·scale.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from vaeaudit.data.inputs import Space
+from vaeaudit.passes import flat
+
+#: The paper's radius of 1 is for inputs of up to this many values.
+PAPER_VALUES = 3 * 64 * 64
+_TINY = torch.finfo(torch.float32).tiny
+
+
+@dataclass(frozen=True)
+class Region(ABC):
+    """A ball around each input of a batch, cut by the valid range."""
+
+    x: Tensor
+    space: Space
+    radius: float
+    #: Limits of δ that keep x_a valid; both are 0 where a value is frozen.
+    low: Tensor
+    high: Tensor
+
+    @classmethod
+    def around(cls, x: Tensor, space: Space, radius: float) -> Self:
+        low, high = (
+            flat(((limit - x) / space.scale).masked_fill(space.frozen, 0))
+            for limit in (space.low, space.high)
+        )
+        return cls(x, space, radius, low.clamp_max(0), high.clamp_min(0))
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return replace(self, x=self.x[rows], low=self.low[rows], high=self.high[rows])
+
+    @staticmethod
+    @abstractmethod
+    def default_radius(values: int) -> float:
+        """Return the usual budget for an input of so many values."""
+
+    @staticmethod
+    @abstractmethod
+    def size(delta: Tensor) -> Tensor:
+        """Return the norm of each δ."""
+
+    @abstractmethod
+    def project(self, delta: Tensor) -> Tensor:
+        """Return the allowed δ nearest to `delta`."""
+
+    @abstractmethod
+    def furthest(self, direction: Tensor) -> Tensor:
+        """Return the allowed δ that goes furthest along `direction`."""
+
+    @abstractmethod
+    def heading(self, gradient: Tensor, delta: Tensor) -> Tensor:
+        """Return what counts of `gradient` at `delta`, at a size fit to average over steps."""
+
+    @abstractmethod
+    def stride(self, heading: Tensor) -> Tensor:
+        """Return the move of norm about 1 that gains most along `heading`."""
+
+    def inputs(self, delta: Tensor) -> Tensor:
+        """Return x + δ for the search, where rounding does not matter."""
+        return torch.addcmul(self.x, delta.view_as(self.x), self.space.scale)
+
+    def offset(self, x: Tensor) -> Tensor:
+        """Return the δ that leads to `x`, in its precision."""
+        return flat((x - self.x) / self.space.scale)
+
+    def adversarial(self, delta: Tensor) -> Tensor:
+        """Return x + δ in float32, inside budget and range whatever `delta` is."""
+        exact = delta.nan_to_num().double().clamp(self.low, self.high)
+        shrink = (self.radius * (1 - 1e-12) / self.size(exact).clamp_min(_TINY)).clamp_max(1)
+        change = (exact * shrink[:, None]).view_as(self.x) * self.space.scale
+        x_a = (self.x + change).float().clamp(self.space.low, self.space.high)
+        rounded_outward = (x_a.double() - self.x).abs() > change.abs()
+        x_a = torch.where(rounded_outward, x_a.nextafter(self.x), x_a)
+        return torch.where(change == 0, self.x, x_a)
+
+
+class L2(Region):
+    @staticmethod
+    def default_radius(values: int) -> float:
+        return max(1.0, math.sqrt(values / PAPER_VALUES))
+
+    @staticmethod
+    def size(delta: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(delta, dim=1)
+
+    def project(self, delta: Tensor) -> Tensor:
+        return self._stretched(delta, at_most=1.0)
+
+    def furthest(self, direction: Tensor) -> Tensor:
+        return self._stretched(unit(direction), at_most=1e30)
+
+    def heading(self, gradient: Tensor, delta: Tensor) -> Tensor:
+        room = torch.where(gradient > 0, self.high, self.low) != delta
+        return unit(gradient * room)
+
+    def stride(self, heading: Tensor) -> Tensor:
+        return heading / self.size(heading)[:, None].clamp_min(_TINY)
+
+    def _stretched(self, delta: Tensor, *, at_most: float) -> Tensor:
+        """Return clamp(t·δ) for the largest t² ≤ `at_most` at which that is inside the ball."""
+        # The squared norm is concave and piecewise linear in t², so Newton's method from below
+        # stays inside the ball and ends on its surface.
+        squares = delta.square()
+        caps = torch.where(delta > 0, self.high, self.low).square_()
+        budget = self.radius**2
+        factor = (budget / squares.sum(dim=1, keepdim=True).clamp_min(_TINY)).clamp_max(at_most)
+        for _ in range(64):
+            stretched = factor * squares
+            slope = (squares * (stretched < caps)).sum(dim=1, keepdim=True)
+            spare = budget - stretched.clamp_max_(caps).sum(dim=1, keepdim=True)
+            growing = (spare > 1e-5 * budget) & (slope > 0) & (factor < at_most)
+            if not growing.any():
+                break
+            factor = torch.where(growing, factor + spare / slope, factor).clamp_max(at_most)
+        return (factor.sqrt() * delta).clamp_(self.low, self.high)
+
+
+class Linf(Region):
+    @staticmethod
+    def default_radius(values: int) -> float:
+        return 8 / 255
+
+    @staticmethod
+    def size(delta: Tensor) -> Tensor:
+        return delta.abs().amax(dim=1)
+
+    def project(self, delta: Tensor) -> Tensor:
+        return delta.clamp(-self.radius, self.radius).clamp_(self.low, self.high)
+
+    def furthest(self, direction: Tensor) -> Tensor:
+        return self.project(self.radius * direction.sign())
+
+    def heading(self, gradient: Tensor, delta: Tensor) -> Tensor:
+        return unit(gradient)
+
+    def stride(self, heading: Tensor) -> Tensor:
+        return heading.sign()
+
+
+NORMS: dict[str, type[Region]] = {"l2": L2, "linf": Linf}
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """Scale each row to length 1, or leave it 0. Rows whose squares overflow are safe too."""
+    vectors = vectors / vectors.abs().amax(dim=-1, keepdim=True).clamp_min(_TINY)
+    return vectors / torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp_min(_TINY)

@@ -1,0 +1,1 @@
+"""Plan an audit, run it, check it, and sum it up. Nothing here prints."""

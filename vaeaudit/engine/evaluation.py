@@ -1,0 +1,62 @@
+"""How good a detector is on labelled inputs."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from vaeaudit.engine.curves import thinned_roc
+from vaeaudit.metrics.statistics import Ranking, bootstrap, rate_interval
+from vaeaudit.result.record import Estimate
+from vaeaudit.result.scoring import Evaluation, Histogram
+
+_BINS = 40
+_RESAMPLES = 500
+
+
+def labelled_anomalous(
+    labels: Sequence[str | None], normal_labels: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return which inputs have a label, and which have one that does not mean normal."""
+    normal = {name.casefold() for name in normal_labels}
+    anomalous = [label is not None and label.casefold() not in normal for label in labels]
+    return np.array([label is not None for label in labels]), np.array(anomalous)
+
+
+def evaluate(
+    scores: np.ndarray, anomalous: np.ndarray, threshold: float, normal_labels: list[str]
+) -> Evaluation:
+    ranking = Ranking(scores, anomalous)
+    both = anomalous.any() and not anomalous.all()
+
+    def ranked(statistic: Callable[[np.ndarray], np.ndarray]) -> Estimate | None:
+        return _estimate(*bootstrap(statistic, len(scores), _RESAMPLES)) if both else None
+
+    def rate(of: np.ndarray) -> Estimate | None:
+        return _estimate(*rate_interval((of > threshold).mean(), len(of))) if len(of) else None
+
+    return Evaluation(
+        normal_labels=normal_labels,
+        normal=int((~anomalous).sum()),
+        anomalous=int(anomalous.sum()),
+        auroc=ranked(ranking.auroc),
+        auprc=ranked(ranking.auprc),
+        detection_rate=rate(scores[anomalous]),
+        false_alarm_rate=rate(scores[~anomalous]),
+        roc=thinned_roc(ranking) if both else [],
+    )
+
+
+def histogram(sets: dict[str, np.ndarray], threshold: float) -> Histogram:
+    finite = {name: scores[np.isfinite(scores)] for name, scores in sets.items() if len(scores)}
+    # A few huge scores would squeeze all the others into one bin.
+    ends = np.quantile(np.concatenate([*finite.values(), [threshold]]), [0, 0.98])
+    edges = np.histogram_bin_edges([*ends, threshold], _BINS)
+    counts = {
+        name: np.histogram(scores.clip(edges[0], edges[-1]), edges)[0].tolist()
+        for name, scores in finite.items()
+    }
+    return Histogram(edges=edges.tolist(), counts=counts)
+
+
+def _estimate(mean: float, low: float | None, high: float | None) -> Estimate:
+    return Estimate(mean=mean, low=low, high=high)

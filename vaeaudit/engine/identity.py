@@ -1,0 +1,68 @@
+"""Tell one model, and one run's environment, from another."""
+
+import inspect
+import os
+import platform
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from vaeaudit import __version__
+from vaeaudit.adapter import Adapter
+from vaeaudit.adapters.registry import origin_of
+from vaeaudit.hashing import hash_arrays, hash_path
+from vaeaudit.result.record import ModelInfo
+
+_PACKAGES = ("torch", "numpy", "pandas", "pillow", "pytorch-msssim", "diffusers", "pythae")
+
+
+def weights_sha256(adapter: Adapter) -> str:
+    """Hash the adapter's tensors by value, whatever their device, layout or float type."""
+    tensors = {name: t for name, t in adapter.state_dict().items() if isinstance(t, Tensor)}
+    return hash_arrays(
+        {
+            name: (t.float() if t.is_floating_point() else t).cpu().numpy()
+            for name, t in tensors.items()
+        }
+    )
+
+
+def source_sha256(adapter: Adapter) -> list[str]:
+    """Hash the source files of the adapter's class and of its layers' classes."""
+    files = set()
+    for kind in {base for module in adapter.modules() for base in type(module).__mro__}:
+        # By their functions, since a file given to --adapter need not be an importable module.
+        for _, function in inspect.getmembers_static(kind, inspect.isfunction):
+            if not (function.__module__ or "").startswith("torch."):
+                files.add(Path(function.__code__.co_filename))
+    return sorted(hash_path(file) for file in files if file.is_file())
+
+
+def describe_model(adapter: Adapter, latents: tuple[int, ...]) -> ModelInfo:
+    origin = origin_of(adapter)
+    # os.path answers False for a name that is too long, where pathlib raises.
+    on_disk = origin.model and os.path.exists(origin.model)  # noqa: PTH110
+    return ModelInfo(
+        name=origin.model or type(adapter).__name__,
+        adapter=origin.adapter,
+        options=origin.options,
+        file_sha256=hash_path(Path(str(origin.model))) if on_disk else None,
+        weights_sha256=weights_sha256(adapter),
+        parameters=sum(p.numel() for p in adapter.parameters()),
+        input_shape=adapter.input_shape,
+        latents=latents,
+        notes=list(adapter.notes),
+    )
+
+
+def environment(device: torch.device, processes: int) -> dict[str, str]:
+    found = {"vaeaudit": __version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        try:
+            found[package] = version(package)
+        except PackageNotFoundError:
+            continue
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    return found | {"device": f"{device} ({name})", "processes": str(processes)}
