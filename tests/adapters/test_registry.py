@@ -56,8 +56,11 @@ def test_a_file_is_loaded_whatever_its_name(tmp_path, spec):
     assert sys.modules["torch"] is torch
 
 
-def test_a_file_can_import_the_code_beside_it(tmp_path):
-    (tmp_path / "network_beside.py").write_text("SIDE = 5")
+def test_a_file_can_import_code_beside_it_and_in_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "network_at_root.py").write_text("SIDE = 5")
+    monkeypatch.chdir(tmp_path / "project")
+    (tmp_path / "network_beside.py").write_text("from network_at_root import SIDE")
     source = "from network_beside import SIDE\n" + SOURCE.replace("size=8", "size=SIDE")
     (tmp_path / "adapter.py").write_text(source)
 

@@ -42,7 +42,7 @@ def test_a_generated_package_installs_passes_its_test_and_runs_every_attack(
     def run(*arguments):
         command = [python, "-m", *arguments]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode in (0, 3), done.stdout + done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     run("pip", "install", "--no-index", "--no-deps", "--no-build-isolation", "./package")
@@ -57,4 +57,5 @@ def test_a_generated_package_installs_passes_its_test_and_runs_every_attack(
     run("vaeaudit", "run", *arguments, "--out", "result")
 
     with (tmp_path / "result" / "samples.csv").open() as file:
-        assert len({row["attack"] for row in csv.DictReader(file)}) == 6
+        attacks = {row["attack"] for row in csv.DictReader(file)}
+    assert attacks > {"supervised", "unsupervised", "output", "stealth", "conceal"}

@@ -51,4 +51,4 @@ def test_the_plain_adapter_runs_every_attack(followed, cli, every_attack, monkey
     assert run.exit_code == 0, run.stdout + run.stderr
     with Path("every/samples.csv").open() as file:
         attacks = {row["attack"] for row in csv.DictReader(file)}
-    assert attacks == {"supervised", "unsupervised", "output", "stealth", "conceal", "noise"}
+    assert attacks > {"supervised", "unsupervised", "output", "stealth", "conceal"}

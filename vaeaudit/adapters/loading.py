@@ -105,6 +105,7 @@ def _run_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     _make_importable(path.parent)
+    _make_importable(Path.cwd())
     with users_code(f"Importing {path.name}"):
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
@@ -124,7 +125,7 @@ def _import(name: str) -> ModuleType:
 
 
 def _make_importable(folder: Path) -> None:
-    """Let an adapter import the model's code beside it, as a script there could."""
+    """Let an adapter import the model's code from `folder`."""
     if str(folder) not in sys.path:
         # Last, so that a stray file there cannot take the place of an installed package.
         sys.path.append(str(folder))

@@ -126,6 +126,7 @@ def edit_config(folder, **changes):
         ({"input_dim": [10**6, 10**6]}, "no usable input_dim"),
         ({"input_dim": None}, "no usable input_dim"),
         ({"latent_dim": "four"}, "no usable latent_dim"),
+        ({"reconstruction_loss": "l1"}, "Use bce or mse"),
         ({"name": "HomeMadeConfig"}, "HomeMade.*does not know it"),
     ],
 )

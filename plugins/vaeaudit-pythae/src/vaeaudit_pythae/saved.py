@@ -78,8 +78,9 @@ def read_saved(model: str) -> Saved:
     components = None
     if kind == "VAMP":
         (components,) = _sizes([config.get("number_components")], "number_components", path)
-    bernoulli = config.get("reconstruction_loss") == "bce"
-    return Saved(folder, kind, shape, latents, bernoulli, pickled, components)
+    if (loss := config.get("reconstruction_loss", "mse")) not in ("bce", "mse"):
+        raise vaeaudit.InputError(f"{path} has the reconstruction_loss {loss!r}. Use bce or mse.")
+    return Saved(folder, kind, shape, latents, loss == "bce", pickled, components)
 
 
 def _supported_kind(config: dict[str, Any], folder: Path) -> str:
