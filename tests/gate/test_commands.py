@@ -1,5 +1,4 @@
 import csv
-import json
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -8,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.gate.made import failed_check, make_result, scaled, with_record
-from vaeaudit.hashing import hash_path
+from vaeaudit.hashing import hash_arrays, hash_path
 from vaeaudit.report.comparison import Comparison
 from vaeaudit.report.comparison_plot import draw
 from vaeaudit.report.markdown import result_markdown
@@ -188,7 +187,7 @@ def test_compare_says_what_is_not_comparable_and_what_is_a_lower_bound(cli, tmp_
 
     assert "other is not comparable with baseline. They differ in inputs" in said
     assert "--steps 2 against 100" in said
-    assert "output L2 1 Ω 105 [102.9, 107.1] 105 [102.9, 107.1]?" in said
+    assert "output L2 1 Ω 105 (103–107) 105 (103–107)†" in said
 
 
 @pytest.mark.parametrize(
@@ -206,10 +205,11 @@ def test_compare_refuses_bad_options(cli, baseline, options, message):
     assert (done.exit_code, message in done.stderr) == (2, True)
 
 
-def test_a_newer_format_is_refused(cli, baseline):
-    fields = json.loads((baseline / "report.json").read_text())
-    (baseline / "report.json").write_text(json.dumps(fields | {"format_version": 999}))
+def test_an_adapter_without_tensors_cannot_vouch_for_any_model(cli, tmp_path, baseline):
+    made = make_result()
+    model = made.record.model.model_copy(update={"weights_sha256": hash_arrays({})})
+    result = with_record(made, model=model).save(tmp_path / "result")
 
-    done = cli("gate", baseline, "--baseline", baseline)
+    done = cli("gate", result, "--baseline", baseline, "--model", "any")
 
-    assert (done.exit_code, "Upgrade vaeaudit" in done.stderr) == (2, True)
+    assert (done.exit_code, "held no tensors" in done.stderr) == (2, True)

@@ -4,7 +4,7 @@ from vaeaudit.gate.policy import CLEAN, Subject, Tolerance
 from vaeaudit.result.record import Record
 
 #: A share of a score near 0 is only noise, hence the absolute tolerances beside the shares.
-TOLERANCES = {
+TOLERANCES: dict[str, dict[str, object]] = {
     "omega": {"by": "10%"},
     "msssim_recon": {"by": "5%", "absolute": 0.01},
     "rmse_recon": {"by": "10%", "absolute": 0.001},
@@ -17,8 +17,11 @@ _LATENT_ATTACKS = ("supervised", "unsupervised")
 _DETECTOR_FIGURES = (("stealth", "undetected_omega"), ("conceal", "detected"))
 
 
-def default_rules(baseline: Record) -> tuple[tuple[Subject, Tolerance], ...]:
-    """Return rules on Ω, output damage, clean quality and evasion, as the baseline has them."""
+def default_rules(baseline: Record, groups: int) -> tuple[tuple[Subject, Tolerance], ...]:
+    """Return rules on Ω, output damage, clean quality and evasion, as the baseline has them.
+
+    `groups` is the candidate's number of latent groups.
+    """
     ran = {summary.attack for summary in baseline.summaries}
     image = "msssim" in baseline.clean.figures
     latent = [attack for attack in _LATENT_ATTACKS if attack in ran]
@@ -38,10 +41,13 @@ def default_rules(baseline: Record) -> tuple[tuple[Subject, Tolerance], ...]:
         *detecting,
         *((CLEAN, name) for name in ("msssim", "rmse") if name in baseline.clean.figures),
     ]
-    return tuple(
-        (Subject(source, name), Tolerance.model_validate(TOLERANCES[name]))
-        for source, name in figures
-    )
+    rules = {Subject(*figure): TOLERANCES[figure[1]] for figure in figures}
+    if "output" in ran and max(baseline.settings.k_a or [groups]) < groups:
+        # Lower groups can grow more sensitive while reconstructions improve. Only these two
+        # measure their Ω. Neither searches for it, so they vary more with the seed.
+        rules.setdefault(Subject("output", "omega"), {"by": "25%"})
+        rules[Subject("noise", "omega")] = {"by": "50%", "k_a": groups}
+    return tuple((subject, Tolerance.model_validate(terms)) for subject, terms in rules.items())
 
 
 def omits_unsupervised(baseline: Record) -> bool:

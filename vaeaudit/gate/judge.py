@@ -47,7 +47,7 @@ def judge(result: Result, policy: Policy | None, baseline: Result | None) -> Ver
     if baseline is not None:
         require_comparable(result.record, baseline.record)
         if regress is None:
-            regress = default_rules(baseline.record)
+            regress = default_rules(baseline.record, len(result.record.model.latents))
             notes += _notes_on_default(baseline.record)
         if any(subject.metric.heavy_tailed for subject, _ in regress):
             notes.append("Ω and SKL change by log-ratio, which need not be the ratio of means.")

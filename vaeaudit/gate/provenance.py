@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vaeaudit.errors import InputError
-from vaeaudit.hashing import hash_path
+from vaeaudit.hashing import hash_arrays, hash_path
 from vaeaudit.result.record import ModelInfo
 
 
@@ -18,6 +18,12 @@ def require_result_of(
     stored = _file_hash(Path(model)) if audited.file_sha256 else None
     if stored:
         _require_equal("files", stored, audited.file_sha256, model, audited)
+    elif audited.weights_sha256 == hash_arrays({}):
+        raise InputError(
+            f"The result cannot be tied to {model}: it has no file's hash to go by, and its "
+            "adapter held no tensors. Keep the network as an attribute of the adapter, and audit "
+            "it again."
+        )
     if adapter or not stored:
         loaded = _weights_hash(model, audited, adapter, trust_pickle)
         _require_equal("weights", loaded, audited.weights_sha256, model, audited)

@@ -7,7 +7,7 @@ import yaml
 
 from vaeaudit.errors import InputError
 from vaeaudit.gate.default import default_rules
-from vaeaudit.gate.policy import CLEAN, Subject, Tolerance
+from vaeaudit.gate.policy import CLEAN, Scope, Subject, Tolerance
 from vaeaudit.result.record import Figure, Record
 from vaeaudit.text import printable
 from vaeaudit.validation import validated
@@ -22,10 +22,10 @@ def starting_policy(record: Record, margin: str) -> str:
         share = validated(Tolerance, {"by": margin}).by or 0.0
     except InputError:
         raise InputError(f"Cannot use {margin!r} as --margin. Write it like 10%.") from None
-    rules = default_rules(record)
+    rules = default_rules(record, len(record.model.latents))
     require = {}
-    for subject, _ in rules:
-        limits = list(_limits(record, subject, share))
+    for subject, scope in rules:
+        limits = list(_limits(record, subject, scope, share))
         require[str(subject)] = limits[0] if len(limits) == 1 else limits
     regress = {str(subject): _written(tolerance) for subject, tolerance in rules}
     return (
@@ -37,8 +37,10 @@ def starting_policy(record: Record, margin: str) -> str:
     )
 
 
-def _limits(record: Record, subject: Subject, share: float) -> Iterator[dict[str, object]]:
-    summaries = [s for s in record.summaries if s.attack == subject.source]
+def _limits(
+    record: Record, subject: Subject, scope: Scope, share: float
+) -> Iterator[dict[str, object]]:
+    summaries = [s for s in record.summaries if s.attack == subject.source and scope.covers(s)]
     cases = [None] if subject.source == CLEAN else summaries
     if not cases:
         raise InputError("The result has no attack to take limits from. Run the default ones.")
@@ -50,8 +52,8 @@ def _limits(record: Record, subject: Subject, share: float) -> Iterator[dict[str
             )
         if figure := (case or record.clean).figures.get(subject.name):
             # Naming the setting keeps a run with a smaller budget from passing.
-            scope = case.case().model_dump(exclude={"attack"}) if case else {}
-            yield _limit(figure, subject, share) | scope
+            where = case.case().model_dump(exclude={"attack"}) if case else {}
+            yield _limit(figure, subject, share) | where
 
 
 def _limit(figure: Figure, subject: Subject, share: float) -> dict[str, object]:

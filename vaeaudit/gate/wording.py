@@ -1,18 +1,12 @@
 """Figures and settings as a verdict spells them."""
 
 from vaeaudit.gate.policy import Scope
-from vaeaudit.result.record import Case, Estimate
+from vaeaudit.result.record import Case
 
 
 def number(value: float, digits: int = 4) -> str:
+    """Write a digit more than reports do, since the figure stands beside a limit."""
     return f"{value + 0.0:.{digits}g}"
-
-
-def with_interval(estimate: Estimate) -> str:
-    """`41.52 [39.1, 44]`."""
-    if estimate.low is None or estimate.high is None:
-        return number(estimate.mean)
-    return f"{number(estimate.mean)} [{number(estimate.low)}, {number(estimate.high)}]"
 
 
 def setting(case: Case | Scope, *, groups: bool = True) -> str:

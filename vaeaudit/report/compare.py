@@ -8,19 +8,21 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from vaeaudit.gate.policy import CLEAN
-from vaeaudit.gate.wording import number, setting, with_interval
+from vaeaudit.gate.wording import setting
+from vaeaudit.report.cases import DOUBTED, DOUBTED_MEANS
 from vaeaudit.report.comparison import LABELS, Comparison, Entry
+from vaeaudit.report.console import open_console
+from vaeaudit.report.formatting import format_of, with_interval
 from vaeaudit.result.record import Case
 from vaeaudit.text import printable
 
 #: Characters for the names of figures, and for a result without and with its intervals.
 _LABEL_WIDTH, _NARROW, _WIDE = 26, 10, 26
-_DOUBTED = "?"
 
 
 def print_comparison(comparison: Comparison, console: Console | None = None) -> None:
     """Print a column for each result, in as many tables as the width asks for."""
-    console = console or Console(highlight=False)
+    console = console or open_console()
     entries = comparison.entries
     room = console.width - _LABEL_WIDTH
     intervals = len(entries) * _WIDE <= room
@@ -34,8 +36,7 @@ def print_comparison(comparison: Comparison, console: Console | None = None) -> 
     means = "Means with 95% intervals." if intervals else "Means; --csv has their intervals."
     console.print(Text(means, "dim"))
     if not all(entry.record.conclusive for entry in entries):
-        doubt = f"{_DOUBTED} A check of that audit failed: only a lower bound on the damage."
-        console.print(Text(doubt, "yellow"))
+        console.print(Text(DOUBTED_MEANS, "yellow"))
     for caveat in comparison.caveats():
         console.print(Text(printable(caveat), "yellow"))
 
@@ -58,5 +59,6 @@ def _cell(entry: Entry, case: Case | None, name: str, intervals: bool) -> Text:
     estimate = entry.figures(case).get(name)
     if estimate is None:
         return Text("–", "dim")
-    text = with_interval(estimate) if intervals else number(estimate.mean, 3)
-    return Text(text + _DOUBTED, "yellow") if entry.record.doubts(case) else Text(text)
+    write = format_of(name)
+    text = with_interval(estimate, write) if intervals else write(estimate.mean)
+    return Text(text + DOUBTED, "yellow") if entry.record.doubts(case) else Text(text)

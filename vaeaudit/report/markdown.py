@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from vaeaudit.gate.verdict import Outcome, Verdict
-from vaeaudit.gate.wording import setting, with_interval
+from vaeaudit.gate.wording import setting
 from vaeaudit.report.comparison import MAIN_METRICS
+from vaeaudit.report.formatting import counted, format_of, with_interval
 from vaeaudit.result import Result
 from vaeaudit.result.catalog import CLEAN_METRICS, METRICS
-from vaeaudit.result.record import Record
+from vaeaudit.result.record import Figure, Record
 from vaeaudit.text import printable
 
 _MARKS = {Outcome.PASSED: "✅", Outcome.FAILED: "❌", Outcome.INCONCLUSIVE: "⚠️"}
@@ -44,7 +45,7 @@ def _figures(record: Record) -> Iterator[str]:
     references = sum(info.role == "reference" for info in record.inputs)
     source = "the model's own prior" if record.data.generated else _code(record.data.name)
     yield (
-        f"Measured by vaeaudit on {references:,} references from {source}; weights "
+        f"Measured by vaeaudit on {counted(references, 'reference')} from {source}; weights "
         f"`{_text(record.model.weights_sha256[:12])}`. Figures are means with 95% intervals."
     )
     names = [name for name in MAIN_METRICS if any(name in s.figures for s in record.summaries)]
@@ -54,18 +55,22 @@ def _figures(record: Record) -> Iterator[str]:
             (
                 f"{s.attack} (lower bound)" if record.doubts(s) else s.attack,
                 setting(s, groups=len(record.model.latents) > 1),
-                *(with_interval(s.figures[name]) if name in s.figures else "" for name in names),
+                *(_estimate(s.figures, name) for name in names),
             )
             for s in record.summaries
         ),
     )
     yield "\n".join(f"- {METRICS[name].label}: {_text(METRICS[name].meaning)}." for name in names)
     clean = (
-        f"{metric.label} {with_interval(record.clean.figures[name])}"
+        f"{metric.label} {_estimate(record.clean.figures, name)}"
         for name, metric in CLEAN_METRICS.items()
         if name in record.clean.figures
     )
     yield _text(f"Without attack: {'; '.join(clean)}.")
+
+
+def _estimate(figures: dict[str, Figure], name: str) -> str:
+    return with_interval(figures[name], format_of(name)) if name in figures else ""
 
 
 def _checks(record: Record) -> Iterator[str]:

@@ -6,6 +6,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from vaeaudit.gate.verdict import Outcome, Verdict
+from vaeaudit.report.console import open_console
 from vaeaudit.result import Result
 from vaeaudit.text import printable
 
@@ -14,7 +15,7 @@ _STYLES = {Outcome.PASSED: "green", Outcome.FAILED: "red", Outcome.INCONCLUSIVE:
 
 def print_verdict(verdict: Verdict, result: Result, console: Console | None = None) -> None:
     """Print the rules, then the reasons, and last the outcome, where a CI log ends."""
-    console = console or Console(highlight=False)
+    console = console or open_console()
     against = f" against {verdict.baseline}" if verdict.baseline else ""
     console.print(Text(printable(f"Release gate: {result.record.model.name}{against}"), "bold"))
     columns = (Column(name, overflow="fold") for name in ("Rule", "Measured", "Limit"))
