@@ -1,8 +1,9 @@
 """The rule by which an attack has broken a reference."""
 
+import numpy as np
 import pandas as pd
 
-from vaeaudit.report.cases import is_image
+from vaeaudit.report.cases import attacks, by_attack, is_image
 from vaeaudit.result import Result
 from vaeaudit.result.record import Case, Record, Summary
 
@@ -10,7 +11,10 @@ from vaeaudit.result.record import Case, Record, Summary
 BROKEN_MSSSIM = 0.8
 #: or, for other data than images, if their standardised RMSE is above this.
 BROKEN_RMSE = 0.5
-_CONCEALING = ("conceal", "conceal_noise")
+
+
+def is_concealing(case: Case) -> bool:
+    return case.attack in ("conceal", "conceal_noise")
 
 
 def rule(record: Record) -> str:
@@ -36,16 +40,39 @@ def broken(result: Result, case: Case) -> pd.Series:
 
     For conceal, only the anomalies that were detected to begin with are listed.
     """
-    needed = ["reference", "msssim_recon", "rmse_recon", "detected", "detected_before"]
-    rows = result.rows(case).reindex(columns=needed)
-    if case.attack in _CONCEALING:
-        rows = rows[rows["detected_before"] == 1]
-        hit = rows["detected"] == 0
+    rows = result.rows(case)
+
+    def column(name: str) -> np.ndarray:
+        return rows[name].to_numpy(dtype=float) if name in rows else np.full(len(rows), np.nan)
+
+    references = rows["reference"].to_numpy()
+    if is_concealing(case):
+        caught = column("detected_before") == 1
+        references, hit = references[caught], column("detected")[caught] == 0
     else:
-        hit = (rows["msssim_recon"] < BROKEN_MSSSIM) | (rows["rmse_recon"] > BROKEN_RMSE)
+        hit = np.fmin(column("msssim_recon"), column("msssim_recon_full")) < BROKEN_MSSSIM
+        hit |= np.fmax(column("rmse_recon"), column("rmse_recon_full")) > BROKEN_RMSE
         if case.attack == "stealth":
-            hit &= rows["detected"] != 1
-    return hit.groupby(rows["reference"]).any()
+            hit &= column("detected") != 1
+    listed = np.unique(references)
+    return pd.Series(np.isin(listed, references[hit]), listed)
+
+
+def telling(result: Result) -> list[Summary]:
+    """Return each attack at the setting that the conclusion and the pictures speak of."""
+    return [
+        max(sweep, key=lambda summary: (*gravity(broken(result, summary), summary), summary.k_a))
+        for sweep in by_attack(attacks(result.record)).values()
+    ]
+
+
+def gravity(hit: pd.Series, case: Case) -> tuple[float, ...]:
+    """Rank highest the smallest radius that breaks half, then one that breaks most.
+
+    Where nothing breaks, the largest radius says most.
+    """
+    share = float(hit.mean()) if hit.any() else 0.0
+    return min(share, 0.5), -case.radius if share else case.radius, share
 
 
 def smallest_radii(result: Result, sweep: list[Summary]) -> pd.Series:

@@ -63,11 +63,6 @@ def at_largest_radius(record: Record) -> list[Summary]:
     return [summary for summary in attacks(record) if summary.radius == radii(record)[-1]]
 
 
-def one_of_each_attack(record: Record) -> list[Summary]:
-    """Return each attack at the largest radius and its largest k_A."""
-    return [group[-1] for group in by_attack(at_largest_radius(record)).values()]
-
-
 def attack_name(case: Case) -> str:
     return "noise on anomalies" if case.attack == "conceal_noise" else case.attack
 

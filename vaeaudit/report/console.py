@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.panel import Panel
 from rich.rule import Rule
 from rich.table import Table as Grid
@@ -17,6 +20,7 @@ from vaeaudit.report.document import (
     Facts,
     Heading,
     Paragraph,
+    Row,
     Section,
     Table,
 )
@@ -62,11 +66,14 @@ def _drawn(block: Block, width: int) -> RenderableType:
         case Banner():
             colour = TONES[block.tone]
             points = _labelled(("-", line) for line in block.lines)
-            return Panel(Group(plain(block.title, f"bold {colour}"), points), border_style=colour)
+            lead = [plain(block.lead), ""] if block.lead else []
+            title = plain(block.title, f"bold {colour}")
+            return Panel(Group(title, *lead, points), border_style=colour)
         case Facts():
             return _labelled(block.rows, gap=2)
         case Table():
-            return _table(block)
+            first, *more = (_table(block, columns) for columns in _fitting_columns(block, width))
+            return Group(first, *(Padding(part, (1, 0, 0, 0), expand=False) for part in more))
         case Charts():
             return _side_by_side(block, width)
 
@@ -78,21 +85,42 @@ def _labelled(rows: Iterable[tuple[str, str]], gap: int = 1) -> Grid:
     return grid
 
 
-def _table(table: Table) -> Grid:
+def _fitting_columns(table: Table, width: int) -> list[list[int]]:
+    """Split a table that is too wide into even parts, each with the labels. A figure that
+    wraps cannot be read."""
+    lines = [table.header, *map(_indented, table.rows)]
+    widths = np.array(
+        [
+            2 + max(cell_len(line) for cell in column for line in cell.split("\n"))
+            for column in zip(*lines, strict=True)
+        ]
+    )
+    for count in range(1, len(widths)):
+        parts = [[0, *part.tolist()] for part in np.array_split(range(1, len(widths)), count)]
+        if all(widths[part].sum() - 1 <= width for part in parts):
+            break
+    return parts
+
+
+def _table(table: Table, columns: list[int]) -> Grid:
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), border_style="dim")
-    for index, title in enumerate(table.header):
+    for index in columns:
         grid.add_column(
-            Text("\n").join(map(plain, title.splitlines())),
+            Text("\n").join(map(plain, table.header[index].splitlines())),
             justify="right" if index else "left",
             overflow="fold",
             header_style="",
             style="bold" if index == table.strong else "",
         )
     for row in table.rows:
-        label, *figures = row.cells
-        cells = [f"  {label}" if row.aside else label, *figures]
-        grid.add_row(*map(plain, cells), style="dim" if row.aside else "")
+        cells = _indented(row)
+        style = "dim" if row.aside else "bold" if row.is_title else ""
+        grid.add_row(*(plain(cells[index]) for index in columns), style=style)
     return grid
+
+
+def _indented(row: Row) -> list[str]:
+    return ["  " * row.aside + row.cells[0], *row.cells[1:]]
 
 
 def _side_by_side(block: Charts, width: int) -> Grid:
@@ -102,7 +130,9 @@ def _side_by_side(block: Charts, width: int) -> Grid:
         bar_chart(chart, each) if isinstance(chart, Bars) else line_chart(chart, each)
         for chart in block.charts
     ]
-    grid = Grid.grid(padding=(0, _GAP, 1, 0))
+    grid = Grid.grid(padding=(0, _GAP))
     for first in range(0, len(drawn), across):
+        if first:
+            grid.add_row()
         grid.add_row(*drawn[first : first + across])
     return grid

@@ -14,18 +14,20 @@ from vaeaudit.result.result import rows_of
 _DEPTH_COLUMNS = 5
 
 
-def roc_and_path(result: Result, shown: list[Summary]) -> list[Block]:
-    """Return the two charts for each setting, with a line for each attack."""
+def roc_and_path(result: Result, groups: list[list[Summary]]) -> list[Block]:
+    """Return the two charts for each group of attacks at one setting."""
     charts = []
-    for group in cases.by_setting(shown):
+    for group in groups:
         setting = cases.setting(result.record, group[0])
+        if group[0].attack == "conceal":
+            setting = cases.joined("conceal", setting)
         controls = {c.attack: c for summary in group if (c := result.control(summary))}
         if lines := _attack_lines(result, [*group, *controls.values()], "roc"):
             title = cases.joined("ROC curve", setting)
             charts.append(Chart(title, "false-alarm rate", "detection rate", lines))
         if lines := _attack_lines(result, group, "path"):
-            title = cases.joined("Score along the path", setting)
-            charts.append(Chart(title, "clean to attacked", "anomaly score", lines))
+            title = cases.joined("Score on the path", setting)
+            charts.append(Chart(title, "clean to attacked", "mean score of a few inputs", lines))
     return [Charts(charts)] if charts else []
 
 
@@ -69,8 +71,8 @@ def _auroc_by_depth(result: Result, shown: list[Summary]) -> Table:
         return [known.get(k) for k in depths]
 
     rows: list[Row] = []
-    for attack, sweep in cases.by_attack(shown).items():
-        rows.append(Row([attack, *[""] * len(depths)]))
+    for sweep in cases.by_attack(shown).values():
+        rows.append(Row([sweep[0].attack, *[""] * len(depths)]))
         for summary in sweep:
             label = cases.marked(f"k_A {summary.k_a}", result.record, summary)
             rows += estimate_rows(label, [(auroc, similarity) for auroc in aurocs(summary)])

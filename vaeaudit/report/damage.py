@@ -17,7 +17,10 @@ _OMEGA_MEDIAN = f"omega{MEDIAN}"
 
 def damage(result: Result) -> Section:
     record = result.record
-    shown = cases.attacks(record) or record.summaries
+    # What conceal does is told by the detector's figures.
+    shown = [s for s in cases.attacks(record) or record.summaries if s.attack != "conceal"]
+    if not shown:
+        return Section("", [])
     blocks: list[Block] = []
     for attack, sweep in cases.by_attack(shown).items():
         if len(sweep) == 1:
@@ -31,7 +34,7 @@ def damage(result: Result) -> Section:
                 metrics = [_OMEGA_MEDIAN, "omega_per_dim", "mean_shift", "omega_8bit"]
                 blocks.append(_sweep(result, sweep, _measured(metrics, sweep)))
     blocks.append(Paragraph(_how_to_read(record, shown), aside=True))
-    if not record.conclusive:
+    if any(map(record.doubts, shown)):
         blocks.append(Paragraph(cases.DOUBTED_MEANS, aside=True))
     return Section("Damage", blocks)
 

@@ -1,10 +1,12 @@
 """Whether the model's anomaly score notices the attacks."""
 
 from vaeaudit.report import cases, curves
-from vaeaudit.report.document import Block, Facts, Paragraph, Row, Section, Table
+from vaeaudit.report.breaking import telling
+from vaeaudit.report.document import Block, Facts, Heading, Paragraph, Row, Section, Table
 from vaeaudit.report.formatting import counted, number
-from vaeaudit.report.tables import figure_rows, value_text
+from vaeaudit.report.tables import estimate_of, figure_rows, value_text
 from vaeaudit.result import Result
+from vaeaudit.result.catalog import METRICS
 from vaeaudit.result.record import Detector, Summary
 
 _COLUMNS = {
@@ -12,7 +14,6 @@ _COLUMNS = {
     "anomaly_rise": "Rise",
     "auroc": "AUROC",
     "detected": "Detected",
-    "undetected_omega": "Undetected Ω",
 }
 _SCORES = {
     "elbo": "−ELBO in nats",
@@ -27,20 +28,36 @@ def detection(result: Result, *, brief: bool) -> Section:
     record = result.record
     if record.detector is None:
         return Section("", [])
-    blocks: list[Block] = [Facts(detector_facts(record.detector)), _table(result)]
+    shown = cases.attacks(record) or record.summaries
+    ordinary = [summary for summary in shown if summary.attack != "conceal"]
+    concealing = [summary for summary in shown if summary.attack == "conceal"]
+    blocks: list[Block] = [Facts(detector_facts(record.detector))]
+    if ordinary:
+        blocks.append(_table(result, ordinary, "undetected_omega"))
+    if concealing:
+        blocks.append(Heading("conceal", cases.AIMS["conceal"]))
+        blocks.append(_table(result, concealing, "msssim_input"))
     meaning = (
-        "Rise is the score of an attacked input less that of its clean one. AUROC is 0.5 if the "
-        "score cannot tell the two apart and 1 if the attacked ones always score higher. Where "
-        "noise is detected as well as an attack, the detector may be seeing only noise."
+        "Rise is an input's score less its score before the attack. AUROC is 0.5 if the score "
+        "cannot tell attacked from normal inputs, and 1 if the attacked ones always score higher. "
+        "Where noise is detected as often as an attack, the detector may be seeing only noise."
     )
     blocks.append(Paragraph(meaning, aside=True))
-    largest = cases.at_largest_radius(record)
-    if brief and largest:
-        largest = next(iter(cases.by_attack(largest).values()))
-    if cases.is_hierarchical(record):
-        blocks += curves.depth(result, largest)
-    blocks += curves.roc_and_path(result, cases.one_of_each_attack(record))
-    return Section("Anomaly detection", blocks)
+    if any(map(record.doubts, shown)):
+        blocks.append(Paragraph(cases.DOUBTED_MEANS, aside=True))
+    return Section("Anomaly detection", blocks + _curves(result, brief=brief))
+
+
+def _curves(result: Result, *, brief: bool) -> list[Block]:
+    deep, pictured = cases.at_largest_radius(result.record), telling(result)
+    ordinary = [summary for summary in pictured if summary.attack != "conceal"]
+    concealing = [summary for summary in pictured if summary.attack == "conceal"]
+    if brief:
+        # In characters, several lines hide one another. The attack that hides best matters most.
+        ordinary = sorted(ordinary, key=lambda s: s.auroc.mean if s.auroc else 1.0)[:1]
+        deep = max(cases.by_attack(deep).values(), key=len, default=[])
+    groups = [*cases.by_setting(ordinary), *cases.by_setting(concealing)]
+    return curves.roc_and_path(result, groups) + curves.depth(result, deep)
 
 
 def detector_facts(detector: Detector) -> list[tuple[str, str]]:
@@ -59,30 +76,21 @@ def detector_facts(detector: Detector) -> list[tuple[str, str]]:
     return [("Score", score), ("Alarm", alarm), *(("Note", note) for note in detector.notes)]
 
 
-def _table(result: Result) -> Table:
+def _table(result: Result, shown: list[Summary], last: str) -> Table:
+    """Return the figures before any attack, then at each setting the attacks and their noise."""
     record = result.record
-    measured = {name for summary in record.summaries for name in summary.figures} | {"auroc"}
-    metrics = [metric for metric in _COLUMNS if metric in measured]
-
-    def before(label: str, summary: Summary) -> Row:
-        cells = (
-            value_text(summary, f"{metric}_before") if f"{metric}_before" in measured else ""
-            for metric in metrics
-        )
-        return Row([label, *cells])
-
-    shown = cases.by_attack(cases.attacks(record) or record.summaries)
-    ordinary = [sweep for attack, sweep in shown.items() if attack != "conceal"]
-    concealing = [shown["conceal"]] if "conceal" in shown else []
-    rows = []
-    for label, sweeps in (("clean inputs", ordinary), ("real anomalies", concealing)):
-        rows += [before(label, sweeps[0][0])] if sweeps else []
-        for group in cases.by_setting(summary for sweep in sweeps for summary in sweep):
-            if setting := cases.setting(record, group[0]):
-                rows.append(Row([f"{setting}:", *[""] * len(metrics)]))
-            for summary in group:
-                name = cases.marked(summary.attack, record, summary)
-                rows += figure_rows(name, summary, metrics)
-            if (control := result.control(group[0])) and control not in group:
-                rows.append(figure_rows("noise", control, metrics)[0])
-    return Table(["", *(_COLUMNS[metric] for metric in metrics)], rows)
+    titles = _COLUMNS | {last: METRICS[last].label.replace(" ", "\n")}
+    metrics = [metric for metric in titles if any(estimate_of(s, metric) for s in shown)]
+    before = (
+        value_text(shown[0], f"{metric}_before") if f"{metric}_before" in METRICS else ""
+        for metric in metrics
+    )
+    rows = [Row(["before", *before])]
+    for group in cases.by_setting(shown):
+        if setting := cases.setting(record, group[0]):
+            rows.append(Row([setting, *[""] * len(metrics)]))
+        for summary in group:
+            rows += figure_rows(cases.marked(summary.attack, record, summary), summary, metrics)
+        if (control := result.control(group[0])) and control not in group:
+            rows.append(Row(["noise", *(value_text(control, m) for m in metrics)]))
+    return Table(["", *(titles[metric] for metric in metrics)], rows)

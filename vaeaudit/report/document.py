@@ -32,6 +32,8 @@ class Banner:
     title: str
     lines: Sequence[str]
     tone: Tone
+    #: Stands between the title and the lines.
+    lead: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Row:
     cells: Sequence[str]
     #: Belongs to the row above: its interval, or its control.
     aside: bool = False
+
+    @property
+    def is_title(self) -> bool:
+        """Whether it only names the rows below it."""
+        return not any(self.cells[1:])
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pandas as pd
 from PIL import Image
 
 from vaeaudit.report import cases, features
+from vaeaudit.report.breaking import telling
 from vaeaudit.report.document import Block, Chart, Charts, Line, Row, Table
 from vaeaudit.report.formatting import format_of, number
 from vaeaudit.result import Result
@@ -53,7 +54,7 @@ def galleries(result: Result) -> list[Gallery]:
             cases.AIMS[summary.attack],
             [_example(result, rank, row) for row, rank in chosen_rows(result, summary).items()],
         )
-        for summary in cases.one_of_each_attack(record)
+        for summary in telling(result)
     ]
 
 
@@ -75,7 +76,7 @@ def _example(result: Result, rank: str, index: int) -> Example:
     named = [
         record.inputs[int(row[role])] for role in ("reference", "target") if pd.notna(row[role])
     ]
-    names = [info.name + (f" ({info.label})" if info.label else "") for info in named]
+    names = [info.name + (f" (label {info.label})" if info.label else "") for info in named]
     metrics = ["omega", *(f"{cases.likeness(record)}_{of}" for of in ("input", "recon", "target"))]
     figures = [
         f"{METRICS[metric].label} {format_of(metric)(row[metric])}"

@@ -3,6 +3,7 @@
 import numpy as np
 
 from vaeaudit.report import cases
+from vaeaudit.report.breaking import telling
 from vaeaudit.report.document import Bars, Charts, Paragraph, Section
 from vaeaudit.result import Result
 from vaeaudit.result.record import Record
@@ -12,8 +13,7 @@ SHOWN_FEATURES = 6
 
 def leaned_on(result: Result) -> Section:
     record = result.record
-    shown = cases.one_of_each_attack(record)
-    if cases.is_image(record) or not shown:
+    if cases.is_image(record) or not (shown := telling(result)):
         return Section("", [])
     names, charts = feature_names(record), []
     for summary in shown:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from vaeaudit.report import cases
-from vaeaudit.report.breaking import broken, rule
+from vaeaudit.report.breaking import broken, gravity, is_concealing, rule, telling
 from vaeaudit.report.document import Banner, Block, Paragraph
 from vaeaudit.report.formatting import budget, counted, format_of, number, percent
 from vaeaudit.result import Result
@@ -45,56 +45,70 @@ def conclusion(result: Result) -> list[Block]:
     if not attacked:
         advice = "Random noise says little about what an attacker can do. Choose an --attack."
         return [Banner("No attack was run", [advice], "doubt")]
-    lines = [
-        _sentence(result, _most_telling(result, sweep))
-        for sweep in cases.by_attack(attacked).values()
-    ]
+    shown = telling(result)
+    lead = _in_plain_words(result, shown)
+    lines = [_sentence(result, summary) for summary in shown]
     breach = _breach(result, attacked)
+    if not breach and (by_noise := _breach(result, record.summaries)):
+        breach = f"{by_noise}, by noise alone"
     if not record.conclusive:
         lines.append("A check failed, so the true damage may be greater than these figures.")
         found = f", and already fooled: {breach}" if breach else ": the audit itself fell short"
-        banner = Banner(f"Inconclusive{found}", lines, "bad" if breach else "doubt")
+        banner = Banner(f"Inconclusive{found}", lines, "bad" if breach else "doubt", lead)
     elif breach:
-        banner = Banner(f"Fooled: {breach}", lines, "bad")
+        banner = Banner(f"Fooled: {breach}", lines, "bad", lead)
+    elif all(broken(result, summary).empty for summary in attacked):
+        banner = Banner("No anomaly raised the alarm, so there was none to hide", lines, "doubt")
     else:
         lines.append(
             "These attacks did not find more. That is no proof: a larger radius or another "
             "attack may."
         )
         largest = max(attacked, key=lambda summary: summary.radius)
-        banner = Banner(f"No reference was broken within {budget(largest)}", lines, "plain")
+        what = "anomaly was hidden" if all(map(is_concealing, attacked)) else "reference was broken"
+        banner = Banner(f"No {what} within {budget(largest)}", lines, "plain", lead)
     return [banner, Paragraph(rule(record), aside=True)]
 
 
 def _breach(result: Result, attacked: list[Summary]) -> str:
-    """Say how many inputs were broken at the smallest radius that breaks half, or else most."""
+    """Say how many inputs the attacks broke between them, at the most telling radius."""
     for concealing in (False, True):
-        kind = [summary for summary in attacked if (summary.attack == "conceal") == concealing]
+        kind = [summary for summary in attacked if is_concealing(summary) == concealing]
         found = []
-        for radius in sorted({summary.radius for summary in kind}):
+        for radius in {summary.radius for summary in kind}:
             here = [summary for summary in kind if summary.radius == radius]
             hit = pd.concat([broken(result, summary) for summary in here]).groupby(level=0).any()
-            if hit.any():
-                found.append((min(hit.mean(), 0.5), -radius, hit, here[0]))
+            found += [(hit, here[0])] if hit.any() else []
         if found:
-            *_, hit, case = max(found, key=lambda entry: entry[:2])
-            noun, verb = (
-                ("detected anomalies", "hidden") if concealing else ("references", "broken")
-            )
-            return f"{hit.sum()} of {len(hit)} {noun} {verb} within {budget(case)}"
+            hit, case = max(found, key=lambda entry: gravity(*entry))
+            what = "detected anomalies hidden" if concealing else "references broken"
+            return f"{hit.sum()} of {len(hit)} {what} within {budget(case)}"
     return ""
 
 
-def _most_telling(result: Result, sweep: list[Summary]) -> Summary:
-    """Return the smallest radius at which half are broken, or else the setting that breaks most."""
-
-    def rank(summary: Summary) -> tuple[float, ...]:
-        hit = broken(result, summary)
-        share = hit.mean() if len(hit) else 0.0
-        radius = -summary.radius if share else summary.radius
-        return min(share, 0.5), radius, share, summary.k_a
-
-    return max(sweep, key=rank)
+def _in_plain_words(result: Result, shown: list[Summary]) -> str:
+    """Set the change to the input against the change to the output, for the gravest attack."""
+    record = result.record
+    given, output = (f"{cases.likeness(record)}_{of}" for of in ("input", "recon"))
+    sign = -1 if METRICS[output].worse == "low" else 1
+    measured = [s for s in shown if s.attack != "conceal" and output in s.figures]
+    if not measured:
+        return ""
+    gravest = max(
+        measured, key=lambda s: (*gravity(broken(result, s), s), sign * s.figures[output].mean)
+    )
+    write = format_of(output)
+    start, end = (write(cases.mean_of(gravest, metric)) for metric in (given, output))
+    chance = write(cases.mean_of(result.control(gravest), output))
+    if cases.is_image(record):
+        return (
+            f"After a crafted change, an image's similarity to the original is {start} (1 is "
+            f"identical) and its reconstruction's is {end}. After random noise it is {chance}."
+        )
+    return (
+        f"A crafted change of {start} to the input moves its reconstruction by {end}, in "
+        f"standardised units. Random noise moves it by {chance}."
+    )
 
 
 def _sentence(result: Result, summary: Summary) -> str:
@@ -114,6 +128,7 @@ def _sentence(result: Result, summary: Summary) -> str:
     by_chance = broken(result, control).sum() if control else 0
     text = f"{name}: broke {hit.sum()} of {len(hit)}"
     text += f" (noise alone: {by_chance})" if by_chance else ""
+    text += f"; Ω {number(cases.mean_of(summary, 'omega'))}"
     text += f"; {METRICS[metric].label} {write(cases.mean_of(summary, metric))}"
     if summary.k_a < len(record.model.latents):
         text += f" ({write(cases.mean_of(summary, f'{metric}_full'))} with all groups)"

@@ -3,6 +3,7 @@
 import numpy as np
 
 from vaeaudit.report import cases
+from vaeaudit.report.breaking import telling
 from vaeaudit.report.document import Bars, Block, Chart, Charts, Heading, Line, Paragraph, Section
 from vaeaudit.result import Result
 from vaeaudit.result.record import Summary
@@ -15,17 +16,18 @@ _MOST_MOVES = 100
 def latent_space(result: Result) -> Section:
     """Return Figure 1 of the paper for each attack, and Ω by group."""
     record = result.record
-    shown = cases.one_of_each_attack(record)
+    shown = telling(result)
     blocks: list[Block] = []
     if shown and _COORDINATES[0] in result.samples:
         meaning = (
             "Codes projected to two dimensions. A line leads from each clean code to where the "
-            "attack put it. A move across the projection looks shorter than it is."
+            "attack put it. Movement in the other dimensions is not seen."
         )
         blocks += [Charts([_moves(result, s) for s in shown]), Paragraph(meaning, aside=True)]
+    deepest = [sweep[-1] for sweep in cases.by_attack(cases.at_largest_radius(record)).values()]
     by_group = [
         Bars(cases.title(record, summary), summary.attack, rows)
-        for summary in shown
+        for summary in deepest
         if len(rows := _omega_by_group(summary)) > 1
     ]
     if by_group:

@@ -59,9 +59,9 @@ def _budget(record: Record) -> str:
     text = f"{NORMS[record.settings.norm]} radius {', '.join(map(radius_text, radii))}"
     changes = [cases.mean_of(s, "rms_change") for s in record.summaries if s.radius == radii[-1]]
     change = max(filter(None, changes), default=0.0)
-    unit = "on a scale of 0 to 1" if cases.is_image(record) else "in standardised units"
+    unit = "per pixel value" if cases.is_image(record) else "per value, in standardised units"
     reach = "up to " if len(radii) > 1 else ""
-    return f"{text}: an RMS change of {reach}{number(change)} per value, {unit}"
+    return f"{text}: an RMS change of {reach}{number(change)} {unit}"
 
 
 def _clean(record: Record) -> str:

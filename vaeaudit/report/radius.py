@@ -21,13 +21,9 @@ def against_radius(result: Result, *, brief: bool) -> Section:
     for sweep in _sweeps(record.summaries):
         smallest = smallest_radii(result, sweep)
         counts = [f"{(smallest <= r).sum()} of {len(smallest)}" for r in radii]
-        rows.append([_name(record, sweep), *counts])
+        rows.append(Row([_name(record, sweep), *counts]))
     blocks: list[Block] = [] if brief else [Charts(_charts(record))]
-    # A column for each attack or for each radius, whichever makes the narrower table.
-    grid = [["Broken within radius", *map(radius_text, radii)], *rows]
-    if len(radii) > max(len(rows), 5):
-        grid = [list(column) for column in zip(*grid, strict=True)]
-    blocks.append(Table(grid[0], [Row(cells) for cells in grid[1:]]))
+    blocks.append(Table(["Broken within radius", *map(radius_text, radii)], rows))
     if brief:
         blocks.append(Paragraph("The page gives the smallest radius for each input.", aside=True))
     return Section("Damage against radius", blocks)

@@ -21,8 +21,10 @@ _MARKS = {
     "conceal_noise": (":", "default"),
     "reference": ("r", "cyan"),
     "target": ("t", "yellow"),
-    "normal": ("o", "cyan"),
+    "normal": ("o", "green"),
     "anomalous": ("x", "red"),
+    "calibration": ("c", "blue"),
+    "test": ("x", "red"),
     "guide": (".", "default"),
 }
 _OVERLAP = ("*", "default")

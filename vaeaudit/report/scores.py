@@ -1,0 +1,131 @@
+"""The report of `vaeaudit score`, for the terminal and as a page."""
+
+import numpy as np
+from rich.console import Console
+
+from vaeaudit.report.console import print_sections
+from vaeaudit.report.detection import detector_facts
+from vaeaudit.report.document import (
+    Banner,
+    Block,
+    Chart,
+    Charts,
+    Facts,
+    Line,
+    Paragraph,
+    Row,
+    Section,
+    Table,
+)
+from vaeaudit.report.formatting import counted, interval, number, percent, similarity
+from vaeaudit.report.overview import model_text
+from vaeaudit.result.scoring import Evaluation, Scoring
+
+
+def print_scores(scoring: Scoring, console: Console | None = None) -> None:
+    sections = [
+        Section("", _warnings(scoring)),
+        *_details(scoring),
+        Section("What it means", [_conclusion(scoring)]),
+    ]
+    print_sections(sections, console)
+
+
+def render_scores_page(scoring: Scoring) -> str:
+    from vaeaudit.report.page import render
+
+    opening = [*_warnings(scoring), _conclusion(scoring)]
+    return render("scores.html", scoring=scoring, opening=opening, sections=_details(scoring))
+
+
+def _warnings(scoring: Scoring) -> list[Block]:
+    if not scoring.not_finite:
+        return []
+    title = f"The score is not finite for {counted(scoring.not_finite, 'input')}"
+    return [
+        Banner(title, ["They count as above the threshold. Check them, and the model."], "doubt")
+    ]
+
+
+def _conclusion(scoring: Scoring) -> Banner:
+    evaluation, rate = scoring.evaluation, scoring.detector.false_alarm
+    if scoring.detector.threshold is None:
+        advice = "Give more normal inputs with --data, or your own --threshold."
+        return Banner("There is no threshold, so there is no alarm", [advice], "doubt")
+    lines = []
+    if evaluation and evaluation.detection_rate:
+        share = percent(evaluation.detection_rate.mean)
+        lines.append(f"The alarm caught {share} of the anomalous inputs.")
+    if evaluation and evaluation.false_alarm_rate:
+        share = percent(evaluation.false_alarm_rate.mean)
+        lines.append(f"It was a false alarm for {share} of the normal inputs.")
+    elif rate is not None:
+        lines.append(f"About {percent(rate)} of normal inputs raise it by chance.")
+    lines.append(
+        "Nobody attacked these inputs. `vaeaudit run --attack conceal` tries to hide anomalies "
+        "from this alarm."
+    )
+    title = f"{scoring.flagged:,} of {counted(scoring.inputs, 'input')} raised the alarm"
+    return Banner(f"{title} ({percent(scoring.flagged / scoring.inputs)})", lines, "plain")
+
+
+def _details(scoring: Scoring) -> list[Section]:
+    facts = [
+        ("Model", model_text(scoring.model)),
+        *([("Normal", scoring.data)] if scoring.data else []),
+        ("Test", f"{scoring.test}: {counted(scoring.inputs, 'input')}"),
+        *detector_facts(scoring.detector),
+        *(("Note", note) for note in scoring.model.notes + scoring.notes),
+    ]
+    evaluation, charts = scoring.evaluation, [_distributions(scoring)]
+    if evaluation and evaluation.roc:
+        charts.append(_roc(evaluation))
+    highest = [Row([name, number(score)]) for name, score in scoring.highest]
+    return [
+        Section("What was scored", [Facts(facts)]),
+        Section("Detection", [*(_figures(evaluation) if evaluation else []), Charts(charts)]),
+        Section("Highest scores", [Table(["Input", "Score"], highest)] if highest else []),
+    ]
+
+
+def _figures(evaluation: Evaluation) -> list[Block]:
+    figures = [
+        ("AUROC", evaluation.auroc, similarity),
+        ("AUPRC", evaluation.auprc, similarity),
+        ("Detection rate", evaluation.detection_rate, percent),
+        ("False-alarm rate", evaluation.false_alarm_rate, percent),
+    ]
+    rows = [
+        Row([name, write(estimate.mean if estimate else None), interval(estimate, write)])
+        for name, estimate, write in figures
+    ]
+    labels = ", ".join(evaluation.normal_labels)
+    share = evaluation.anomalous / (evaluation.anomalous + evaluation.normal or 1)
+    meaning = (
+        f"{evaluation.normal:,} normal inputs (labelled {labels}) and {evaluation.anomalous:,} "
+        f"anomalous ones. Guessing gives an AUROC of 0.5 and an AUPRC of {similarity(share)}."
+    )
+    return [Table(["", "Value", "95% interval"], rows, strong=1), Paragraph(meaning, aside=True)]
+
+
+def _distributions(scoring: Scoring) -> Chart:
+    edges, threshold = np.array(scoring.histogram.edges), scoring.detector.threshold
+    lines = [
+        Line(name, name, edges.repeat(2)[1:-1], np.repeat(counts, 2) / sum(counts))
+        for name, counts in scoring.histogram.counts.items()
+        if sum(counts)
+    ]
+    if lines and threshold is not None:
+        top = max(line.y.max() for line in lines)
+        lines.append(Line("threshold", "guide", np.full(2, threshold), np.array([0, top])))
+    return Chart("Score distributions", "score", "share of the set", lines)
+
+
+def _roc(evaluation: Evaluation) -> Chart:
+    diagonal = np.array([0.0, 1.0])
+    alarms, hits = np.array(evaluation.roc).T
+    lines = [
+        Line("detector", "anomalous", alarms, hits),
+        Line("chance", "guide", diagonal, diagonal),
+    ]
+    return Chart("ROC curve", "false-alarm rate", "detection rate", lines)
