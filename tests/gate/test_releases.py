@@ -185,3 +185,13 @@ def test_the_default_sees_a_changed_decoder_of_a_table_model_and_watches_its_det
     assert judge(released, None, released).outcome == "passed"
     assert (outcomes["supervised.omega"], outcomes["output.rmse_recon"]) == ("passed", "failed")
     assert {"stealth.undetected_omega", "conceal.detected", "clean.rmse"} <= set(outcomes)
+
+
+def test_a_model_cannot_shrink_its_budget_through_its_own_scaler():
+    rows, rescaled = LinearVAE().data(20), LinearVAE()
+    rescaled.scale = rescaled.scale / 2
+    options = {"references": 4, "targets": 1, "attack": "supervised", "anomaly": False}
+    released, candidate = (vaeaudit.audit(m, rows, **options) for m in (LinearVAE(), rescaled))
+
+    with pytest.raises(vaeaudit.InputError, match="units of the budget"):
+        judge(candidate, None, released)

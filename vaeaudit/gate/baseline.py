@@ -3,20 +3,24 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from vaeaudit.errors import InputError
+from vaeaudit.result import Result
 from vaeaudit.result.record import Record
 from vaeaudit.settings import Settings
 
 _REUSE = "Audit the candidate with `vaeaudit run --baseline`, which reuses settings and inputs."
 
 
-def require_comparable(candidate: Record, baseline: Record) -> None:
+def require_comparable(candidate: Result, baseline: Result) -> None:
     """Refuse a candidate that was not put to the baseline's test."""
-    if candidate.metrics_version != baseline.metrics_version:
-        _refuse(metric_differences(candidate, baseline), "Audit both with one version of vaeaudit.")
-    _refuse(input_differences(candidate, baseline))
-    require_same_budget(candidate.settings, baseline.settings)
-    require_same_effort(candidate.settings, baseline.settings)
+    now, before = candidate.record, baseline.record
+    _refuse(metric_differences(now, before), "Audit both with one version of vaeaudit.")
+    _refuse(input_differences(now, before))
+    require_same_budget(now.settings, before.settings)
+    _refuse(feature_differences(candidate, baseline))
+    require_same_effort(now.settings, before.settings)
 
 
 def require_same_budget(settings: Settings, baseline_settings: Settings) -> None:
@@ -64,6 +68,16 @@ def budget_differences(one: Settings, other: Settings) -> Iterator[str]:
     yield from _differing("k_A", one.k_a, other.k_a)
     yield from _differing("frozen features", tuple(sorted(one.frozen)), tuple(sorted(other.frozen)))
     yield from _differing("bounds", one.bounds, other.bounds)
+
+
+def feature_differences(one: Result, other: Result) -> Iterator[str]:
+    """Yield what makes one radius two budgets: a model may bring its own scaler and ranges."""
+    shape = one.record.model.input_shape
+    if len(shape) == 3 or shape != other.record.model.input_shape:
+        return
+    for what, names in (("units of the budget", ["scale"]), ("valid ranges", ["low", "high"])):
+        if not all(np.allclose(one.tensors()[n], other.tensors()[n], atol=0) for n in names):
+            yield f"the features' {what}"
 
 
 def effort_shortfalls(one: Settings, other: Settings) -> Iterator[str]:

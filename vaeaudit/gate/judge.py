@@ -45,7 +45,7 @@ def judge(result: Result, policy: Policy | None, baseline: Result | None) -> Ver
     regress = policy.regress
     notes: list[str] = []
     if baseline is not None:
-        require_comparable(result.record, baseline.record)
+        require_comparable(result, baseline)
         if regress is None:
             regress = default_rules(baseline.record, len(result.record.model.latents))
             notes += _notes_on_default(baseline.record)

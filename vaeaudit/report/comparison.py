@@ -13,7 +13,7 @@ import pandas as pd
 from vaeaudit.errors import InputError
 from vaeaudit.gate import baseline
 from vaeaudit.gate.policy import CLEAN, WHOLE_SET
-from vaeaudit.result import load_result
+from vaeaudit.result import Result, load_result
 from vaeaudit.result.catalog import CLEAN_METRICS, METRICS
 from vaeaudit.result.files import REPORT
 from vaeaudit.result.record import Case, Estimate, Record
@@ -35,8 +35,12 @@ class Entry:
 
     #: The end of its folder's path, as far as that tells it from the others.
     name: str
-    record: Record
+    result: Result
     x: float | None
+
+    @property
+    def record(self) -> Record:
+        return self.result.record
 
     def figures(self, case: Case | None) -> dict[str, Estimate]:
         """Return what was measured for `case`, or with None on clean inputs."""
@@ -64,8 +68,8 @@ class Comparison:
             )
         places = [None] * len(paths) if x is None else _numbers(x, len(paths))
         wanted = (*MAIN_METRICS, "msssim", "rmse") if metrics is None else _metrics(metrics)
-        records = (load_result(path).record for path in paths)
-        return cls(tuple(map(Entry, _names(paths), records, places)), wanted, printable(x_label))
+        entries = map(Entry, _names(paths), map(load_result, paths), places)
+        return cls(tuple(entries), wanted, printable(x_label))
 
     @property
     def cases(self) -> list[Case]:
@@ -89,7 +93,7 @@ class Comparison:
         return [
             f"{entry.name} is not comparable with {first.name}. They differ in {found}."
             for entry in others
-            if (found := "; ".join(_differences(entry.record, first.record)))
+            if (found := "; ".join(_differences(entry.result, first.result)))
         ]
 
     def to_csv(self) -> str:
@@ -112,10 +116,12 @@ class Comparison:
         return table.to_csv(index=False, lineterminator="\n")
 
 
-def _differences(one: Record, first: Record) -> Iterator[str]:
+def _differences(result: Result, first_result: Result) -> Iterator[str]:
+    one, first = result.record, first_result.record
     yield from baseline.metric_differences(one, first)
     yield from baseline.input_differences(one, first)
     yield from baseline.budget_differences(one.settings, first.settings)
+    yield from baseline.feature_differences(result, first_result)
     yield from baseline.detector_differences(one, first)
     for lacks in baseline.effort_shortfalls(one.settings, first.settings):
         yield f"effort, which is less ({lacks})"
