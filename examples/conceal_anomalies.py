@@ -10,6 +10,7 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
+import pandas as pd
 from study import (
     audited,
     carry_out,
@@ -24,29 +25,44 @@ from study_pictures import detection_plot
 from train_beta_vae import read_split, train
 
 import vaeaudit
+from vaeaudit.result.record import Detector
+from vaeaudit.result.scoring import RECORD, SCORES, Scoring
 
 BAG = 8
 TABULAR = Path(__file__).with_name("tabular")
 
 
-def conceal_bags(options: argparse.Namespace) -> vaeaudit.Result:
-    """Attack a detector that never saw a bag, and is calibrated on the other nine classes."""
+def conceal_bags(options: argparse.Namespace) -> tuple[vaeaudit.Result, str]:
+    """Set a detector that never saw a bag on the other classes, and attack the bags it catches."""
     model = options.models / f"without{BAG}.safetensors"
     if not model.exists():
         train(model, beta=1, epochs=options.epochs, data=options.data, leave_out=[BAG])
-    pixels, labels = read_split(options.data, "t10k")
+    adapter, (pixels, labels) = vaeaudit.load_adapter(model), read_split(options.data, "t10k")
     x, is_bag = pixels / 255, labels == BAG
-    return audited(
+    normal, bags = (x[~is_bag], labels[~is_bag]), x[is_bag][: options.scored]
+
+    folder = options.out / "bag_scores"
+    if not (folder / RECORD).exists():
+        vaeaudit.score(adapter, normal, bags, calibration=options.scored).save(folder)
+    scoring = Scoring.model_validate_json((folder / RECORD).read_bytes())
+    if not scoring.flagged:
+        raise vaeaudit.InputError("The detector catches no bag. Train it for more --epochs.")
+    result = audited(
         options.out / "bags",
-        vaeaudit.load_adapter(model),
-        (x[~is_bag], labels[~is_bag]),
-        anomalies=x[is_bag],
+        adapter,
+        normal,
+        anomalies=bags[pd.read_csv(folder / SCORES)["anomalous"].tolist()],
         attack="conceal",
-        score=options.bag_score,
+        score=scoring.detector.score,
+        threshold=scoring.detector.threshold,
+        calibration=0,
         radius=options.bag_radii,
         references=options.bags,
-        calibration=options.bag_calibration,
         steps=options.steps,
+    )
+    return result, (
+        f"{_threshold(scoring.detector)} It catches {scoring.flagged} of {scoring.inputs} bags, "
+        "and only those are attacked."
     )
 
 
@@ -96,28 +112,33 @@ def halving(result: vaeaudit.Result) -> str:
     return "Detection does not halve at any of these radii."
 
 
+def _threshold(detector: Detector) -> str:
+    return (
+        f"For {detector.false_alarm:.0%} false alarms, {detector.calibration} normal inputs put "
+        f"the threshold on −ELBO at {detector.threshold:.1f}."
+    )
+
+
 def conceal(options: argparse.Namespace) -> list[str]:
-    results = {"Bags": conceal_bags(options), "Malignant tumours": conceal_tumours(options)}
+    bags, about_bags = conceal_bags(options)
+    tumours = conceal_tumours(options)
+    results = {"Bags": bags, "Malignant tumours": tumours}
     detection_plot(results, options.out / "conceal.png")
     sections = []
-    for name, result in results.items():
-        detector = result.record.detector
-        sections += [
-            table(name, list(detection_rows(result))),
-            f"The score is `{detector.score}`, and {detector.calibration} normal inputs put the "
-            f"threshold at {detector.threshold:.1f}. {halving(result)}",
-        ]
+    for (name, result), about in zip(
+        results.items(), (about_bags, _threshold(tumours.record.detector)), strict=True
+    ):
+        sections += [table(name, list(detection_rows(result))), f"{about} {halving(result)}"]
     return [*sections, failed_checks(results)]
 
 
 def main() -> None:
     parser = parser_for(__doc__, "conceal", epochs=3)
     add = parser.add_argument
-    add("--bags", type=positive, default=100, help="bags to attack")
-    add("--bag-calibration", type=positive, default=500, help="images that set the threshold")
-    add("--bag-score", default="elbo", help="as --score of vaeaudit run")
-    add("--bag-radii", default="0.25,0.5,1,2", help="in pixel values from 0 to 1")
-    add("--tumour-radii", default="1,2,3,4,5,6,8,12", help="in standard deviations")
+    add("--scored", type=positive, default=400, help="bags to score, and normal images too")
+    add("--bags", type=positive, default=50, help="detected bags to attack")
+    add("--bag-radii", default="0.5,1,1.5,2,3", help="in pixel values from 0 to 1")
+    add("--tumour-radii", default="0.5,1,2,3,4,6,8", help="in standard deviations")
     carry_out(conceal, parser.parse_args())
 
 

@@ -29,6 +29,8 @@ def run(example, monkeypatch, tmp_path):
     """Run a script on a few of the demo's images, stored as Fashion-MNIST stores its own."""
     with np.load(DEMO / "images.npz") as demo:
         arrays = {"images-idx3": demo["images"].reshape(-1, 28, 28), "labels-idx1": demo["labels"]}
+    # Even a model that has hardly been trained finds white bags unusual.
+    arrays["images-idx3"][arrays["labels-idx1"] == 8] |= 0xF0
     for split, count in (("train", 300), ("t10k", 40)):
         for name, array in arrays.items():
             values = array[:count].astype(np.uint8)
@@ -100,7 +102,7 @@ def test_the_reproduction_trains_what_is_missing_and_repeats_no_work(run, tmp_pa
 def test_conceal_halves_the_detection_of_tumours_and_noise_does_not(run, tmp_path):
     text = run(
         "conceal_anomalies",
-        "--epochs 1 --steps 10 --bags 2 --bag-calibration 19 --bag-radii 1 --tumour-radii 0.1,12",
+        "--epochs 1 --steps 10 --bags 2 --scored 19 --bag-radii 1 --tumour-radii 0.1,12",
     )
 
     tumours = text.partition("## Malignant tumours")[2]
