@@ -4,7 +4,8 @@ import pytest
 from tests.gate.made import failed_check, make_result, with_record
 from tests.report.reading import both_reports, with_samples
 from vaeaudit.report.breaking import broken, smallest_radii
-from vaeaudit.report.findings import conclusion
+from vaeaudit.report.findings import check_lines, conclusion
+from vaeaudit.result.record import Check
 
 
 def headline(result):
@@ -91,6 +92,13 @@ def test_a_failed_check_comes_first_and_nothing_reassures(table_result, attack):
         assert "lower bound" in text
         assert "No reference was broken" not in text
         assert "did not find more" not in text
+
+
+def test_many_failures_of_one_check_do_not_bury_another():
+    checks = [failed_check("output", radius) for radius in range(1, 6)]
+    checks.append(Check(name="finite", status="failed", detail="NaN."))
+    lines = check_lines(make_result(checks=checks).record, "failed")
+    assert lines[1:] == ["convergence: 4 more cases, which the page lists.", "finite: NaN."]
 
 
 def test_damage_is_still_reported_when_a_check_failed():

@@ -6,12 +6,27 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import vaeaudit
+from tests.gate.made import make_result
+from tests.models import LinearVAE
 from tests.report.browser import CHROMIUM, browser
-from tests.report.reading import HOSTILE, Page
+from tests.report.reading import HOSTILE, Page, with_samples
 from vaeaudit.gate.verdict import Outcome, Row, Verdict
-from vaeaudit.report.examples import MAX_SIDE, png_uri
+from vaeaudit.report.examples import MAX_SIDE, chosen_rows, galleries, png_uri
 from vaeaudit.report.html import render_page
 from vaeaudit.result import load_result
+
+
+class Windows(LinearVAE):
+    def __init__(self):
+        super().__init__()
+        self.input_shape, self.scale, self.feature_names = (2, 4), None, ["speed", "heat"]
+
+    def encode(self, x):
+        return super().encode(x.flatten(1))
+
+    def decode(self, z):
+        return super().decode(z).mean.view(-1, 2, 4)
 
 
 def decoded(uri):
@@ -65,6 +80,24 @@ def test_the_first_pictures_are_those_of_the_worst_case(image_folder):
     (change,) = shown.values()
     true_change = expected["Inputs: attacked"] - expected["Inputs: reference"]
     assert np.corrcoef(change.ravel(), true_change.ravel())[0, 1] > 0.95
+
+
+def test_the_worst_case_of_conceal_is_one_that_was_hidden():
+    result = make_result(attack="conceal", references=3)
+    result = with_samples(result, anomaly_rise=[-9, -5, -1], detected_before=1, detected=[1, 1, 0])
+    assert chosen_rows(result, result.record.summaries[0]) == {2: "Worst", 1: "Typical"}
+
+
+def test_windows_are_drawn_feature_by_feature():
+    model = Windows()
+    windows = model.data(20).view(20, 2, 4)
+    result = vaeaudit.audit(model, windows, attack="output", references=3, anomaly=False)
+    worst = result.samples.query("attack == 'output'")["rmse_recon"].idxmax()
+    attacked = result.tensors()["adversarial"][worst]
+    charts = galleries(result)[0].examples[0].blocks[0].charts
+    drawn = {chart.title: chart.lines[1].y.tolist() for chart in charts}
+    assert drawn == {"speed": attacked[0].tolist(), "heat": attacked[1].tolist()}
+    assert "step in the window" in render_page(result)
 
 
 def test_colours_keep_their_order_and_large_images_shrink():

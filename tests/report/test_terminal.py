@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 import vaeaudit
 from tests.gate.made import with_record
@@ -96,6 +97,19 @@ def test_the_smallest_audits_have_a_report(settings):
     for text in both_reports(result):
         assert not re.search(r"\b(nan|None)\b", text)
         assert ("Anomaly detection" in text) == result.record.settings.anomaly
+
+
+@pytest.mark.parametrize("limit", [1.0, -100.0])
+def test_a_model_that_gives_nan_for_some_or_all_inputs_is_reported(limit):
+    class Faulty(LinearVAE):
+        def decode(self, z):
+            return super().decode(z).mean.where(z[:, :1] < limit, torch.nan)
+
+    model = Faulty()
+    result = vaeaudit.audit(model, model.data(60), references=8, targets=2, radius="1,3", steps=5)
+    for text in both_reports(result):
+        assert "Inconclusive" in text[:150]
+        assert not re.search(r"\b(nan|None)\b", text)
 
 
 def test_names_stay_text(table_result):

@@ -67,7 +67,7 @@ def axes_of(chart: Chart, *, bands: bool) -> tuple[Axis, Axis]:
 
 def tick_text(value: float) -> str:
     """Write a round value without trailing zeros."""
-    if value == 0 or 1e-3 <= abs(value) < 1e6:
+    if value == 0 or 1e-3 <= abs(value) < 1e5:
         return f"{value + 0:,.6g}"
     digits, exponent = f"{value:.4e}".split("e")
     return f"{float(digits):g}e{int(exponent)}"

@@ -24,8 +24,8 @@ def rule(record: Record) -> str:
         else f"a standardised RMSE above {BROKEN_RMSE}"
     )
     text = (
-        f"A reference counts as broken if its reconstruction under attack has {limit} against "
-        "its clean one."
+        f"A reference is a clean input to attack. It counts as broken if its reconstruction under "
+        f"attack has {limit} against its clean one."
     )
     asked = record.settings.attack
     if "stealth" in asked:
@@ -41,21 +41,23 @@ def broken(result: Result, case: Case) -> pd.Series:
     For conceal, only the anomalies that were detected to begin with are listed.
     """
     rows = result.rows(case)
-
-    def column(name: str) -> np.ndarray:
-        return rows[name].to_numpy(dtype=float) if name in rows else np.full(len(rows), np.nan)
-
-    references = rows["reference"].to_numpy()
     if is_concealing(case):
-        caught = column("detected_before") == 1
-        references, hit = references[caught], column("detected")[caught] == 0
-    else:
-        hit = np.fmin(column("msssim_recon"), column("msssim_recon_full")) < BROKEN_MSSSIM
-        hit |= np.fmax(column("rmse_recon"), column("rmse_recon_full")) > BROKEN_RMSE
-        if case.attack == "stealth":
-            hit &= column("detected") != 1
+        rows = rows[_column(rows, "detected_before") == 1]
+    references = rows["reference"].to_numpy()
     listed = np.unique(references)
-    return pd.Series(np.isin(listed, references[hit]), listed)
+    return pd.Series(np.isin(listed, references[broken_rows(rows, case)]), listed)
+
+
+def broken_rows(rows: pd.DataFrame, case: Case) -> np.ndarray:
+    """Return whether each of these rows of `samples` meets the rule."""
+    detected = _column(rows, "detected")
+    if is_concealing(case):
+        return (_column(rows, "detected_before") == 1) & (detected == 0)
+    hit = np.zeros(len(rows), dtype=bool)
+    for groups in ("", "_full"):
+        hit |= _column(rows, f"msssim_recon{groups}") < BROKEN_MSSSIM
+        hit |= _column(rows, f"rmse_recon{groups}") > BROKEN_RMSE
+    return hit & (detected != 1) if case.attack == "stealth" else hit
 
 
 def telling(result: Result) -> list[Summary]:
@@ -79,3 +81,7 @@ def smallest_radii(result: Result, sweep: list[Summary]) -> pd.Series:
     """Return, by reference, the smallest radius of `sweep` that breaks it, or NaN."""
     breaking = {s.radius: broken(result, s).map({True: s.radius}) for s in sweep}
     return pd.DataFrame(breaking, dtype=float).min(axis=1)
+
+
+def _column(rows: pd.DataFrame, name: str) -> np.ndarray:
+    return rows[name].to_numpy(dtype=float) if name in rows else np.full(len(rows), np.nan)

@@ -66,7 +66,7 @@ def _drawn(block: Block, width: int) -> RenderableType:
         case Banner():
             colour = TONES[block.tone]
             points = _labelled(("-", line) for line in block.lines)
-            lead = [plain(block.lead), ""] if block.lead else []
+            lead = [plain(block.lead), Text()] if block.lead else []
             title = plain(block.title, f"bold {colour}")
             return Panel(Group(title, *lead, points), border_style=colour)
         case Facts():
@@ -109,7 +109,6 @@ def _table(table: Table, columns: list[int]) -> Grid:
             Text("\n").join(map(plain, table.header[index].splitlines())),
             justify="right" if index else "left",
             overflow="fold",
-            header_style="",
             style="bold" if index == table.strong else "",
         )
     for row in table.rows:

@@ -47,8 +47,8 @@ def depth(result: Result, shown: list[Summary]) -> list[Block]:
         charts.append(Chart(title, "k", "−L^{>k} in nats", lines))
     meaning = (
         "−L^{>k} is the anomaly score with the lowest k groups drawn from the prior; k = 0 is "
-        "−ELBO. The table gives the AUROC of attacked against clean inputs. curves.csv has every "
-        "k and every attack, with intervals."
+        "−ELBO, from fewer samples than above. The table gives the AUROC of attacked against "
+        "normal inputs. curves.csv has every k and every attack, with intervals."
     )
     return [
         Heading("Anomaly curves", "which groups notice the attack"),

@@ -76,11 +76,13 @@ def detector_facts(detector: Detector) -> list[tuple[str, str]]:
     return [("Score", score), ("Alarm", alarm), *(("Note", note) for note in detector.notes)]
 
 
-def _table(result: Result, shown: list[Summary], last: str) -> Table:
+def _table(result: Result, shown: list[Summary], last: str) -> Block:
     """Return the figures before any attack, then at each setting the attacks and their noise."""
     record = result.record
     titles = _COLUMNS | {last: METRICS[last].label.replace(" ", "\n")}
     metrics = [metric for metric in titles if any(estimate_of(s, metric) for s in shown)]
+    if not metrics:
+        return Paragraph("No attacked input has a finite score.")
     before = (
         value_text(shown[0], f"{metric}_before") if f"{metric}_before" in METRICS else ""
         for metric in metrics

@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image
 
 from vaeaudit.report import cases, features
-from vaeaudit.report.breaking import telling
+from vaeaudit.report.breaking import broken_rows, telling
 from vaeaudit.report.document import Block, Chart, Charts, Line, Row, Table
 from vaeaudit.report.formatting import format_of, number
 from vaeaudit.result import Result
@@ -62,11 +62,14 @@ def chosen_rows(result: Result, summary: Summary) -> dict[int, str]:
     """Return the rows of `samples` with the most and with the median damage."""
     recon = f"{cases.likeness(result.record)}_recon"
     metric = "anomaly_rise" if summary.attack == "conceal" else recon
-    values = result.rows(summary).reindex(columns=[metric])[metric].dropna()
+    rows = result.rows(summary)
+    values = rows.reindex(columns=[metric])[metric].dropna()
     order = values.sort_values(ascending=METRICS[metric].worse == "low", kind="stable").index
     if order.empty:
         return {}
-    chosen = {order[0]: "Worst"}
+    # An input that the alarm caught is not the worst case of an attack on the alarm.
+    succeeded = order[order.isin(rows.index[broken_rows(rows, summary)])]
+    chosen = {next(iter(succeeded), order[0]): "Worst"}
     chosen.setdefault(order[len(order) // 2], "Typical")
     return chosen
 
@@ -83,6 +86,8 @@ def _example(result: Result, rank: str, index: int) -> Example:
         for metric in [*metrics, "anomaly_rise"]
         if pd.notna(row.get(metric))
     ]
+    if pd.notna(row.get("detected")):
+        figures.append("detected" if row["detected"] else "not detected")
     image = cases.is_image(record)
     return Example(
         rank,

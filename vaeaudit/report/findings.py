@@ -5,7 +5,7 @@ import pandas as pd
 from vaeaudit.report import cases
 from vaeaudit.report.breaking import broken, gravity, is_concealing, rule, telling
 from vaeaudit.report.document import Banner, Block, Paragraph
-from vaeaudit.report.formatting import budget, counted, format_of, number, percent
+from vaeaudit.report.formatting import budget, format_of, number, percent
 from vaeaudit.result import Result
 from vaeaudit.result.catalog import METRICS
 from vaeaudit.result.record import Record, Summary
@@ -26,17 +26,16 @@ def warnings(record: Record) -> list[Block]:
 
 
 def check_lines(record: Record, status: str) -> list[str]:
-    """Return a line for each check of that status. One finding in many cases comes once."""
-    places: dict[tuple[str, str], list[str]] = {}
+    """Return a line for each check of that status, and only a count for many of one name."""
+    lines: dict[str, list[str]] = {}
     for check in record.checks:
         if check.status == status:
-            found = places.setdefault((check.name, check.detail), [])
-            found += [cases.title(record, check.case)] if check.case else []
-    lines = []
-    for (name, detail), found in places.items():
-        where = "; ".join(found) if len(found) <= _NAMED_CASES else counted(len(found), "case")
-        lines.append(f"{name} ({where}): {detail}" if where else f"{name}: {detail}")
-    return lines
+            where = f" ({cases.title(record, check.case)})" if check.case else ""
+            lines.setdefault(check.name, []).append(f"{check.name}{where}: {check.detail}")
+    for name, found in lines.items():
+        if len(found) > _NAMED_CASES:
+            found[1:] = [f"{name}: {len(found) - 1} more cases, which the page lists."]
+    return [line for found in lines.values() for line in found]
 
 
 def conclusion(result: Result) -> list[Block]:
@@ -100,14 +99,17 @@ def _in_plain_words(result: Result, shown: list[Summary]) -> str:
     write = format_of(output)
     start, end = (write(cases.mean_of(gravest, metric)) for metric in (given, output))
     chance = write(cases.mean_of(result.control(gravest), output))
+    part = " from the attacked groups" if gravest.k_a < len(record.model.latents) else ""
     if cases.is_image(record):
         return (
-            f"After a crafted change, an image's similarity to the original is {start} (1 is "
-            f"identical) and its reconstruction's is {end}. After random noise it is {chance}."
+            f"The {gravest.attack} attack left the images at a similarity of {start} (1 is "
+            f"unchanged) and their reconstructions{part} at {end}. Random noise of the same size "
+            f"left the reconstructions at {chance}."
         )
     return (
-        f"A crafted change of {start} to the input moves its reconstruction by {end}, in "
-        f"standardised units. Random noise moves it by {chance}."
+        f"The {gravest.attack} attack moved the inputs by {start} and their reconstructions{part} "
+        f"by {end}, in standardised units. Random noise of the same size moved the "
+        f"reconstructions by {chance}."
     )
 
 

@@ -10,7 +10,7 @@ from vaeaudit.report.features import leaned_on
 from vaeaudit.report.findings import conclusion, warnings
 from vaeaudit.report.formatting import number
 from vaeaudit.report.latent import latent_space
-from vaeaudit.report.overview import check_tally, overview
+from vaeaudit.report.overview import overview
 from vaeaudit.report.page import render
 from vaeaudit.report.radius import against_radius, smallest_by_input
 from vaeaudit.result import Result
@@ -34,7 +34,6 @@ def render_page(result: Result, verdict: Verdict | None = None) -> str:
             (check, cases.title(record, check.case) if check.case else "all figures")
             for check in record.checks
         ],
-        check_tally=check_tally(record),
         provenance=_provenance(record),
     )
 

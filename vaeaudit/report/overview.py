@@ -23,7 +23,7 @@ def overview(record: Record) -> Section:
         ("Data", _data(record)),
         ("Budget", _budget(record)),
         ("Clean", _clean(record)),
-        ("Checks", check_tally(record)),
+        ("Checks", _check_tally(record)),
         *(("Mended", line) for line in check_lines(record, "mended")),
         *(("Note", note) for note in record.model.notes + record.data.notes),
     ]
@@ -35,10 +35,10 @@ def model_text(model: ModelInfo) -> str:
     if len(model.latents) > 1:
         latents += f" in {len(model.latents)} groups"
     shape = "×".join(map(str, model.input_shape))
-    return f"{model.name}: {counted(model.parameters, 'parameter')}, {latents}, input {shape}"
+    return f"{model.name}: {counted(model.parameters, 'parameter')}, {latents}, input shape {shape}"
 
 
-def check_tally(record: Record) -> str:
+def _check_tally(record: Record) -> str:
     statuses = Counter(check.status for check in record.checks)
     return ", ".join(f"{count} {status}" for status, count in statuses.most_common()) or "none"
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vaeaudit.report import cases
-from vaeaudit.report.breaking import smallest_radii
+from vaeaudit.report.breaking import is_concealing, smallest_radii
 from vaeaudit.report.document import Block, Chart, Charts, Line, Paragraph, Row, Section, Table
 from vaeaudit.report.formatting import NORMS, radius_text
 from vaeaudit.result import Result
@@ -18,7 +18,7 @@ def against_radius(result: Result, *, brief: bool) -> Section:
     if len(radii) < 2:
         return Section("", [])
     rows = []
-    for sweep in _sweeps(record.summaries):
+    for sweep in sorted(_sweeps(record.summaries), key=lambda s: is_concealing(s[0])):
         smallest = smallest_radii(result, sweep)
         counts = [f"{(smallest <= r).sum()} of {len(smallest)}" for r in radii]
         rows.append(Row([_name(record, sweep), *counts]))
@@ -63,23 +63,32 @@ def _sweeps(summaries: list[Summary]) -> list[list[Summary]]:
 
 
 def _charts(record: Record) -> list[Chart]:
-    radii, charts = cases.radii(record), []
-    for k_a in sorted({summary.k_a for summary in record.summaries}):
-        sweeps = _sweeps([summary for summary in record.summaries if summary.k_a == k_a])
-        setting = cases.setting(record, sweeps[0][0], radius=False)
-        for metric in (f"{cases.likeness(record)}_recon", "omega", "detected"):
-            if lines := [line for sweep in sweeps if (line := _line(sweep, metric))]:
-                charts.append(
-                    Chart(
-                        cases.joined(METRICS[metric].label, setting),
-                        f"{NORMS[record.settings.norm]} radius",
-                        METRICS[metric].meaning,
-                        lines,
-                        log_x=radii[-1] > 8 * radii[0],
-                        log_y=METRICS[metric].heavy_tailed,
-                    )
-                )
-    return charts
+    radii = cases.radii(record)
+    recon = f"{cases.likeness(record)}_recon"
+    meanings = {
+        recon: f"{METRICS[recon].worse} means fooled",
+        "omega": "how far the code moved",
+        "detected": "share that raises the alarm",
+    }
+    groups: dict[tuple[bool, int], list[list[Summary]]] = {}
+    for sweep in _sweeps(record.summaries):
+        groups.setdefault((is_concealing(sweep[0]), sweep[0].k_a), []).append(sweep)
+    return [
+        Chart(
+            cases.joined(
+                "Anomalies detected" if concealing else METRICS[metric].label,
+                cases.setting(record, sweeps[0][0], radius=False),
+            ),
+            f"{NORMS[record.settings.norm]} radius",
+            meanings[metric],
+            lines,
+            log_x=radii[-1] > 8 * radii[0],
+            log_y=METRICS[metric].heavy_tailed,
+        )
+        for (concealing, _), sweeps in sorted(groups.items())
+        for metric in (["detected"] if concealing else meanings)
+        if (lines := [line for sweep in sweeps if (line := _line(sweep, metric))])
+    ]
 
 
 def _line(sweep: list[Summary], metric: str) -> Line | None:

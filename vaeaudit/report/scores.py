@@ -62,8 +62,8 @@ def _conclusion(scoring: Scoring) -> Banner:
     elif rate is not None:
         lines.append(f"About {percent(rate)} of normal inputs raise it by chance.")
     lines.append(
-        "Nobody attacked these inputs. `vaeaudit run --attack conceal` tries to hide anomalies "
-        "from this alarm."
+        "Nobody attacked these inputs. To see whether anomalies can be hidden from this alarm, "
+        "use vaeaudit run --attack conceal."
     )
     title = f"{scoring.flagged:,} of {counted(scoring.inputs, 'input')} raised the alarm"
     return Banner(f"{title} ({percent(scoring.flagged / scoring.inputs)})", lines, "plain")
@@ -80,10 +80,15 @@ def _details(scoring: Scoring) -> list[Section]:
     evaluation, charts = scoring.evaluation, [_distributions(scoring)]
     if evaluation and evaluation.roc:
         charts.append(_roc(evaluation))
+    outer = Paragraph(
+        "The outer bins of the distributions hold all scores beyond them.", aside=True
+    )
     highest = [Row([name, number(score)]) for name, score in scoring.highest]
     return [
         Section("What was scored", [Facts(facts)]),
-        Section("Detection", [*(_figures(evaluation) if evaluation else []), Charts(charts)]),
+        Section(
+            "Detection", [*(_figures(evaluation) if evaluation else []), Charts(charts), outer]
+        ),
         Section("Highest scores", [Table(["Input", "Score"], highest)] if highest else []),
     ]
 
@@ -103,16 +108,20 @@ def _figures(evaluation: Evaluation) -> list[Block]:
     share = evaluation.anomalous / (evaluation.anomalous + evaluation.normal or 1)
     meaning = (
         f"{evaluation.normal:,} normal inputs (labelled {labels}) and {evaluation.anomalous:,} "
-        f"anomalous ones. Guessing gives an AUROC of 0.5 and an AUPRC of {similarity(share)}."
+        f"anomalous ones. Guessing gives an AUROC of 0.500 and an AUPRC of {similarity(share)}."
     )
     return [Table(["", "Value", "95% interval"], rows, strong=1), Paragraph(meaning, aside=True)]
 
 
 def _distributions(scoring: Scoring) -> Chart:
     edges, threshold = np.array(scoring.histogram.edges), scoring.detector.threshold
+    sets = dict(scoring.histogram.counts)
+    if sum(sets.get("normal", [])):
+        # The two lie on each other, and the labelled inputs say more.
+        sets.pop("calibration", None)
     lines = [
         Line(name, name, edges.repeat(2)[1:-1], np.repeat(counts, 2) / sum(counts))
-        for name, counts in scoring.histogram.counts.items()
+        for name, counts in sets.items()
         if sum(counts)
     ]
     if lines and threshold is not None:
