@@ -1,5 +1,7 @@
 """The attack on the reconstruction: the one that sees a change to the decoder alone."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -14,9 +16,9 @@ from vaeaudit.passes import infer
 class Output(Attack):
     """Maximise the squared change of the reconstruction; on images, then minimise its MS-SSIM."""
 
-    #: MS-SSIM is flat where two images are alike, so the squared change leads the way out.
-    opening = Pace()
-    OPENING_STEPS = 6
+    #: This objective has many local optima, and long steps for longer find better ones.
+    pace = Pace(first_step=2, shrink=0.8, cooling=10)
+    OPENING_STEPS = 3
 
     @property
     def batches(self) -> Batches:
@@ -27,22 +29,23 @@ class Output(Attack):
             return self._squared_change(x, rows)
         return 1 - msssim(*map(self.scene.in_unit_range, self._reconstructions(x, rows)))
 
-    def start(self, rows: Tensor) -> Tensor:
-        return self.noise(rows, "start")
-
     def find(self, rows: Tensor) -> Found:
-        if not is_image(self.scene.inputs.shape[1:]):
-            return super().find(rows)
-        region = self.region(rows)
-        steps = torch.full_like(rows, min(self.OPENING_STEPS, self.max_steps // 2))
+        # MS-SSIM is flat where two images are alike, so the squared change leads the way out.
+        # Which way it goes is a matter of luck, so the opposite way runs against it.
         squared = Objective(self._squared_change, self.batches, self.half)
-        first = search(squared, region, rows, self.start(rows), steps=steps, pace=self.opening)
-        rest = self.max_steps - first.steps
-        second = search(
-            self.objective(self.half), region, rows, first.delta, steps=rest, pace=self.pace
-        )
-        first.improve(torch.arange(len(rows)), second)
-        return first
+        steps = torch.full_like(rows, min(self.OPENING_STEPS, self.max_steps // 2))
+        start = self.noise(rows, "start")
+        found = search(squared, self.region(rows), rows, start, steps=steps, pace=Pace())
+
+        both = rows.repeat_interleave(2)
+        region = self.region(both)
+        starts = region.furthest(torch.stack([found.delta, -found.delta], dim=1).flatten(0, 1))
+        steps = (self.max_steps - found.steps).repeat_interleave(2)
+        pace = replace(self.pace, rivals=2)
+        raced = search(self.objective(self.half), region, both, starts, steps=steps, pace=pace)
+        places = torch.arange(len(rows), device=rows.device)
+        found.improve(places, raced[2 * places + raced.gain.view(-1, 2).argmax(dim=1)])
+        return found
 
     def _squared_change(self, x: Tensor, rows: Tensor) -> Tensor:
         return squared_error(*self._reconstructions(x, rows), self.scene.space.scale)

@@ -1,12 +1,13 @@
 """The one search: projected ascent with a step size, a best point and a stop for each sample."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from vaeaudit.attacks.objective import Objective
-from vaeaudit.attacks.threat import Region
+from vaeaudit.attacks.threat import Memory, Region
 from vaeaudit.passes import flat
 
 
@@ -16,14 +17,22 @@ class Pace:
 
     #: The first step, in radii.
     first_step: float = 1.0
-    momentum: float = 0.5
-    #: What the step is multiplied by after it gained, and after it lost.
-    grow: float = 0.95
+    #: What the step is multiplied by after a move that lost.
     shrink: float = 0.6
-    #: A sample stops when its last quarter of steps added less than this share of its gain.
-    tolerance: float = 0.003
-    #: Of so many consecutive samples only the best counts, and hopeless ones stop early.
+    #: Steps after which the longest allowed step is a quarter of the first.
+    cooling: float = 16
+    #: A sample stops when its last third of steps added less than this share of its gain.
+    tolerance: float = 0.002
+    #: Of so many consecutive samples only the best counts, so the weaker ones stop early.
     rivals: int = 1
+
+
+#: What the step is multiplied by after a move that gained.
+GROW = 1.1
+#: After so many steps, and at each doubling of them, the weaker half of the rivals stops.
+FIRST_HEAT = 4
+_SHORTEST_WINDOW = 4
+_SHORTEST_STEP = 1e-6
 
 
 @dataclass
@@ -55,7 +64,7 @@ class Found:
         return Found(**{name: values[rows] for name, values in vars(self).items()})
 
     def improve(self, rows: Tensor, further: "Found") -> None:
-        """Take in a further search of `rows`, which started no worse than they are."""
+        """Replace `rows` by a search that went on from them."""
         self.delta[rows], self.gain[rows] = further.delta, further.gain
         self.steps[rows] += further.steps
         self.sloped[rows] |= further.sloped
@@ -79,11 +88,15 @@ def search(
     count = len(rows)
     found = Found.at(start)
     history: list[Tensor] = []
+    best_gradient = torch.zeros_like(start)
     live = torch.arange(count, device=rows.device)
-    delta, velocity = start, torch.zeros_like(start)
-    step_size = start.new_full((count,), pace.first_step * region.radius / pace.grow)
+    delta = start
+    memory: Memory = ()
+    first_step = pace.first_step * region.radius
+    size = start.new_full((count,), first_step)
     previous = found.gain.clone()
     while True:
+        step = len(history)
         gain, gradient = objective.slopes(region.inputs(delta), rows[live])
         gradient = flat(gradient * region.space.scale)
         steepest = gradient.abs().amax(dim=1)
@@ -91,33 +104,53 @@ def search(
         better = gain.isfinite() & (gain > found.gain[live])
         found.delta[live[better]] = delta[better]
         found.gain[live[better]] = gain[better]
-        found.steps[live] = len(history)
+        found.steps[live] = step
         found.sloped[live] |= steepest > 0
         found.finite[live] &= sound
         history.append(found.gain.clone())
 
-        step_size = step_size * torch.where(sound & (gain > previous), pace.grow, pace.shrink)
-        previous = gain
-        if not sound.all():
-            delta = torch.where(sound[:, None], delta, found.delta[live])
-            gradient = torch.where(sound[:, None], gradient, 0)
-        going = (found.steps < steps) & ~_settled(history, pace.tolerance)
+        best = found.gain[live]
+        size = size * torch.where(sound & (gain > previous), GROW, pace.shrink)
+        size = size.clamp_max(first_step / (1 + step / pace.cooling) ** 2)
+        # A budget may be far wider than the hill. A move that lost most of the gain is undone.
+        overshot = ~sound | (best - gain > 0.5 * best.abs())
+        if overshot.any():
+            size = torch.where(overshot, size / 2, size)
+            delta = torch.where(overshot[:, None], found.delta[live], delta)
+            gradient = torch.where(overshot[:, None], best_gradient[live], gradient)
+        best_gradient[live[better & sound]] = gradient[better & sound]
+
+        going = step < steps[live]
+        if pace.tolerance and step >= _SHORTEST_WINDOW:
+            slack = pace.tolerance * best.abs()
+            rising = best - history[-1 - max(_SHORTEST_WINDOW, step // 3)][live] > slack
+            # While the step is too long to stay near the best point, no rise proves nothing.
+            bouncing = (best - gain > 3 * slack) & (size > _SHORTEST_STEP * first_step)
+            going &= rising | bouncing
         if goal is not None:
-            going &= found.gain < goal
-        going = going[live]
+            going &= best < goal[live]
+        if pace.rivals > 1:
+            going &= _in_the_race(found.gain, pace.rivals, step)[live]
+        previous = torch.where(overshot, best, gain)
         if not going.all():
             if not going.any():
                 return found
             kept = going.nonzero()[:, 0]
             live, region, delta, gradient = live[kept], region[kept], delta[kept], gradient[kept]
-            velocity, step_size, previous = velocity[kept], step_size[kept], previous[kept]
+            size, previous, overshot = size[kept], previous[kept], overshot[kept]
+            memory = tuple(part[kept] for part in memory)
 
-        velocity = region.heading(gradient, delta).add_(velocity, alpha=pace.momentum)
-        delta = region.project(torch.addcmul(delta, region.stride(velocity), step_size[:, None]))
+        moved, kept_memory = region.step(delta, gradient, size[:, None], memory)
+        if memory and overshot.any():
+            moved[overshot], fresh = region[overshot].step(
+                delta[overshot], gradient[overshot], size[overshot, None], ()
+            )
+            for part, reset in zip(kept_memory, fresh, strict=True):
+                part[overshot] = reset
+        delta, memory = moved, kept_memory
 
 
-def _settled(history: list[Tensor], tolerance: float) -> Tensor:
-    window = max(4, len(history) // 4)
-    if len(history) <= window or not tolerance:
-        return torch.zeros_like(history[-1], dtype=torch.bool)
-    return ~(history[-1] - history[-1 - window] > tolerance * history[-1].abs())
+def _in_the_race(gains: Tensor, rivals: int, step: int) -> Tensor:
+    heats = (step // FIRST_HEAT).bit_length()
+    places = gains.view(-1, rivals).argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+    return places.flatten() < math.ceil(rivals / 2**heats)

@@ -16,6 +16,9 @@ from vaeaudit.passes import flat
 
 #: The paper's radius of 1 is for inputs of up to this many values.
 PAPER_VALUES = 3 * 64 * 64
+MOMENTUM = 0.5
+#: Tensors (batch, values) that one step leaves for the next.
+Memory = tuple[Tensor, ...]
 _TINY = torch.finfo(torch.float32).tiny
 
 
@@ -60,12 +63,13 @@ class Region(ABC):
         """Return the allowed δ that goes furthest along `direction`."""
 
     @abstractmethod
-    def heading(self, gradient: Tensor, delta: Tensor) -> Tensor:
-        """Return what counts of `gradient` at `delta`, at a size fit to average over steps."""
+    def step(
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory
+    ) -> tuple[Tensor, Memory]:
+        """Move `delta` uphill by about `size` (batch, 1), with momentum.
 
-    @abstractmethod
-    def stride(self, heading: Tensor) -> Tensor:
-        """Return the move of norm about 1 that gains most along `heading`."""
+        `memory` is what the last call returned, and empty at first.
+        """
 
     def inputs(self, delta: Tensor) -> Tensor:
         """Return x + δ for the search, where rounding does not matter."""
@@ -101,12 +105,14 @@ class L2(Region):
     def furthest(self, direction: Tensor) -> Tensor:
         return self._stretched(unit(direction), at_most=1e30)
 
-    def heading(self, gradient: Tensor, delta: Tensor) -> Tensor:
-        room = torch.where(gradient > 0, self.high, self.low) != delta
-        return unit(gradient * room)
-
-    def stride(self, heading: Tensor) -> Tensor:
-        return heading / self.size(heading)[:, None].clamp_min(_TINY)
+    def step(
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory
+    ) -> tuple[Tensor, Memory]:
+        # No part of the step is spent on values that the valid range holds back.
+        free = torch.where(gradient > 0, self.high, self.low) != delta
+        # Momentum is the last move as projected, so it lies along the ball's surface.
+        coasted = memory[0].lerp(delta, 1 + MOMENTUM) if memory else delta
+        return self.project(torch.addcmul(coasted, unit(gradient * free), size)), (delta,)
 
     def _stretched(self, delta: Tensor, *, at_most: float) -> Tensor:
         """Return clamp(t·δ) for the largest t² ≤ `at_most` at which that is inside the ball."""
@@ -142,11 +148,16 @@ class Linf(Region):
     def furthest(self, direction: Tensor) -> Tensor:
         return self.project(self.radius * direction.sign())
 
-    def heading(self, gradient: Tensor, delta: Tensor) -> Tensor:
-        return unit(gradient)
-
-    def stride(self, heading: Tensor) -> Tensor:
-        return heading.sign()
+    def step(
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory
+    ) -> tuple[Tensor, Memory]:
+        # As in Adam: a value whose slope keeps its sign goes the whole step, to its limit, and
+        # one whose slope flips settles in between, which the sign alone would never let it do.
+        slope = unit(gradient)
+        mean, square = memory or (slope, slope.square())
+        mean, square = slope.lerp(mean, MOMENTUM), slope.square().lerp(square, 0.8)
+        moved = torch.addcmul(delta, mean * square.clamp_min(_TINY).rsqrt(), 2 * size)
+        return self.project(moved), (mean, square)
 
 
 NORMS: dict[str, type[Region]] = {"l2": L2, "linf": Linf}

@@ -22,7 +22,7 @@ _BATCH_BYTES = {"cpu": 24 * MIB, "cuda": 8192 * MIB}
 _EFFICIENT_BATCH = 16
 _LARGEST_BATCH = 8192
 #: With fewer weights than this, a pass is mostly overhead, to which casting would add.
-_WORTH_CASTING = 200_000
+_WORTH_CASTING = 1_000_000
 
 
 @dataclass(frozen=True)

@@ -120,12 +120,6 @@ class Sampler:
         return self._noise[group]
 
 
-def depth_curve(adapter: Adapter, x: Tensor, *, samples: int, seed: int) -> Tensor:
-    """Return −L^{>k} for k = 0 … G−1, shape (batch, groups)."""
-    sampler = Sampler(adapter, samples, seed, Batches(adapter.groups))
-    return sampler.negative_elbo(x, range(adapter.groups))
-
-
 def anomaly_score(name: str, sampler: Sampler, x: Tensor, scale: Tensor) -> Tensor:
     """Return the score called `name` (see `ScoreSettings.score`), shape (batch,)."""
     adapter = sampler.adapter

@@ -1,0 +1,44 @@
+import pytest
+import torch
+from pytorch_msssim import ms_ssim
+from torch.distributions import Normal, kl_divergence
+
+from vaeaudit.metrics.divergence import Code, skl
+from vaeaudit.metrics.similarity import msssim
+
+
+def random(*shape, seed=0):
+    return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_skl_agrees_with_torch_distributions(seed):
+    mean_p, log_p, mean_q, log_q = 6 * random(4, 7, 5, seed=seed).double() - 3
+    p, q = Normal(mean_p, log_p.exp()), Normal(mean_q, log_q.exp())
+    expected = (kl_divergence(p, q) + kl_divergence(q, p)).sum(dim=1) / 2
+    torch.testing.assert_close(skl(Code(p.loc, p.scale), Code(q.loc, q.scale)), expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 161, 161), (3, 177, 200)])
+def test_msssim_equals_the_library_above_160_pixels(shape):
+    a = random(2, *shape)
+    b = (a + 0.3 * random(2, *shape, seed=1)).clamp(0, 1)
+    torch.testing.assert_close(msssim(a, b), ms_ssim(a, b, data_range=1, size_average=False))
+
+
+@pytest.mark.parametrize("side", [2, 3, 8, 28, 64])
+def test_msssim_and_its_gradient_are_finite_on_constant_and_inverted_images(side):
+    image = random(1, 3, side, side)
+    a = torch.cat([image, image, 0 * image, 0 * image])
+    b = torch.cat([1 - image, 0 * image, 0 * image, 0 * image + 1]).requires_grad_()
+    values = msssim(a, b)
+    assert ((values >= 0) & (values <= 1)).all()
+    assert torch.autograd.grad(values.sum(), b)[0].isfinite().all()
+    assert msssim(a, a).tolist() == [1, 1, 1, 1]
+
+
+def test_msssim_falls_as_noise_grows():
+    image = torch.linspace(0, 1, 28).expand(1, 1, 28, 28)
+    noise = random(1, 1, 28, 28) - 0.5
+    values = [float(msssim(image, image + size * noise)) for size in (0.05, 0.2, 0.8)]
+    assert 1 > values[0] > values[1] > values[2] > 0
