@@ -1,0 +1,81 @@
+"""The models, inputs and attacks that the benchmarks run on."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import vaeaudit
+from vaeaudit.attacks.suite import ATTACKS
+from vaeaudit.cli.demo import IMAGES, MODEL
+from vaeaudit.data.draw import draw
+from vaeaudit.engine.clean import set_scene
+from vaeaudit.engine.hunt import Hunt
+from vaeaudit.engine.plan import cases_of, completed, effort_for
+from vaeaudit.engine.subject import prepared
+from vaeaudit.engine.work import Work
+from vaeaudit.settings import Settings
+
+#: The search was tuned on the draws of seed 0 alone.
+UNSEEN_SEED = 2027
+MODELS = {
+    "demo": (MODEL, {}),
+    "nvae": (Path(__file__).parents[1] / "examples" / "fashion_small.pt", {}),
+    "sd": ("stabilityai/sd-vae-ft-mse", {"size": 64}),
+}
+TASKS = {
+    "supervised-l2": {"attack": "supervised"},
+    "supervised-linf": {"attack": "supervised", "norm": "linf"},
+    "unsupervised-l2": {"attack": "unsupervised"},
+    "output-l2": {"attack": "output", "radius": 3},
+}
+
+
+def photos(count=64, seed=0):
+    """Return 64-pixel crops of the two photographs that come with scikit-learn."""
+    from sklearn.datasets import load_sample_images
+
+    random, whole = np.random.default_rng(seed), load_sample_images().images
+    crops = []
+    for number in range(count):
+        image, side = whole[number % 2], random.integers(128, 320)
+        top, left = (random.integers(length - side) for length in image.shape[:2])
+        crop = Image.fromarray(image[top : top + side, left : left + side])
+        crops.append(np.asarray(crop.resize((64, 64), Image.Resampling.LANCZOS)))
+    return np.stack(crops)
+
+
+@dataclass
+class Cell:
+    """One attack on one model, with everything before the search done."""
+
+    subject: object
+    scene: object
+    case: object
+
+    def attack(self):
+        return ATTACKS[self.case.attack](self.scene, self.case)
+
+    def hunt(self, *, half=True):
+        """Run our attack as an audit does, up to its checks."""
+        hunt = Hunt(self.attack(), Work(self.subject.device), effort_for(self.subject), "")
+        hunt.run(may_use_half=half and self.subject.may_use_half)
+        return hunt
+
+    def gains(self, attack, rows, delta):
+        """Score perturbations in the one way that all contestants share."""
+        return attack.objective().values(attack.region(rows).adversarial(delta), rows).double()
+
+
+@contextmanager
+def cell(model, *, seed=UNSEEN_SEED, device="auto", **settings):
+    path, options = MODELS[model]
+    adapter = vaeaudit.load_adapter(path, **options)
+    chosen = Settings(seed=seed, anomaly=False, **settings)
+    with prepared(adapter, chosen, device) as subject:
+        chosen = completed(chosen, subject)
+        counts = {"references": chosen.references, "targets": chosen.targets, "calibration": 0}
+        drawn = draw(adapter, photos(seed=seed) if model == "sd" else IMAGES, chosen, **counts)
+        yield Cell(subject, set_scene(subject, drawn, chosen), cases_of(chosen, adapter.groups)[0])
