@@ -1,7 +1,7 @@
 """The models, inputs and attacks that the benchmarks run on."""
 
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -55,12 +55,13 @@ class Cell:
     scene: object
     case: object
 
-    def attack(self):
-        return ATTACKS[self.case.attack](self.scene, self.case)
+    def attack(self, steps=None):
+        settings = self.scene.settings.model_copy(update={"steps": steps} if steps else {})
+        return ATTACKS[self.case.attack](replace(self.scene, settings=settings), self.case)
 
-    def hunt(self, *, half=True):
+    def hunt(self, *, half=True, steps=None):
         """Run our attack as an audit does, up to its checks."""
-        hunt = Hunt(self.attack(), Work(self.subject.device), effort_for(self.subject), "")
+        hunt = Hunt(self.attack(steps), Work(self.subject.device), effort_for(self.subject), "")
         hunt.run(may_use_half=half and self.subject.may_use_half)
         return hunt
 

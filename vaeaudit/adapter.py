@@ -96,7 +96,8 @@ class Adapter(nn.Module):
 
     def group_posterior(self, group: int, state: Tensor, feature: Tensor) -> Normal:
         """Return the posterior of `group` before any flow. `feature` is from `bottom_up`."""
-        return Normal(*feature.unbind(dim=1))
+        mean, std = feature.unbind(dim=1)
+        return Normal(mean, std)
 
     def flow(self, group: int, u: Tensor) -> tuple[Tensor, Tensor] | None:
         """Return a posterior draw after the flows and their log-determinant, shape (batch,).

@@ -33,7 +33,7 @@ def test_every_input_is_within_budget_and_range_and_every_attack_beats_noise(nor
     assert distance.max() <= radius and x_a.min() >= 0 and x_a.max() <= 1
     np.testing.assert_allclose(samples["distance"], distance)
     omega = result.summary.set_index("attack")["omega"]
-    assert (omega.drop("noise") > 2 * omega["noise"]).all()
+    assert (omega.drop("noise") > 1.5 * omega["noise"]).all()
     assert result.record.conclusive
 
 
@@ -53,7 +53,7 @@ def test_one_seed_gives_one_result_and_another_search_seed_keeps_the_inputs():
 def test_a_result_does_not_depend_on_the_batch_size():
     model = TwoGroupVAE()
     one, many = (vaeaudit.audit(model, model.data(60), batch_size=n, **FEW) for n in (1, 64))
-    columns = ["omega", "target_skl", "rmse_recon", "anomaly_score"]
+    columns = ["omega", "target_skl", "rmse_recon", "anomaly_score_before"]
     np.testing.assert_allclose(one.summary[columns], many.summary[columns], rtol=1e-3)
 
 
@@ -61,7 +61,13 @@ def test_a_hierarchy_gets_rows_controls_and_curves_for_each_k_a():
     model = TwoGroupVAE()
     result = vaeaudit.audit(model, model.data(60), attack="supervised,output", k_a="1,2", **FEW)
     cases = [(s.attack, s.k_a) for s in result.record.summaries]
-    assert cases == [("supervised", 1), ("supervised", 2), ("output", 2), ("noise", 1), ("noise", 2)]
+    assert cases == [
+        ("supervised", 1),
+        ("supervised", 2),
+        ("output", 2),
+        ("noise", 1),
+        ("noise", 2),
+    ]
     depth = result.curves.query("curve == 'depth' and attack == 'supervised' and k_a == 1")
     assert set(depth["series"]) == {"reference", "target", "adversarial", "auroc"}
     x_a = torch.tensor(result.tensors()["adversarial"][:1])

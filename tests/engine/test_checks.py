@@ -69,7 +69,7 @@ def test_top_groups_that_ignore_the_input_do_not_pass_for_robust():
 
 
 def test_too_few_steps_fail_the_convergence_check():
-    assert "convergence" in failed_checks(LinearVAE(), attack="supervised", radius=30, steps=1)
+    assert "convergence" in failed_checks(LinearVAE(), attack="supervised", radius=2, steps=1)
 
 
 def test_a_search_that_stops_early_is_mended(monkeypatch):

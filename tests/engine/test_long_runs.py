@@ -99,7 +99,14 @@ class Slow(TwoGroupVAE):
 
 def start(folder, *, processes=1, pause=0):
     np.save(folder / "data.npy", LinearVAE().data(60))
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        "2",
+        "--master-addr",
+        "127.0.0.1",
+    ]
     launcher += ["--master-port", str(20000 + os.getpid() % 10000)]
     command = [sys.executable, *(launcher if processes > 1 else []), "-m", "vaeaudit", "run"]
     command += ["--model", "none", "--adapter", f"{__file__}:Slow", "--device", "cpu"]
@@ -119,7 +126,9 @@ def wait_for_work(process, folder):
 def assert_as_undisturbed(folder):
     stored, expected = vaeaudit.load_result(folder / "out"), audit(device="cpu")
     labels = ["attack", "reference", "target"]
-    pd.testing.assert_frame_equal(stored.samples[labels], expected.samples[labels], check_dtype=False)
+    pd.testing.assert_frame_equal(
+        stored.samples[labels], expected.samples[labels], check_dtype=False
+    )
     columns = ["omega", "rmse_recon", "anomaly_score"]
     np.testing.assert_allclose(stored.summary[columns], expected.summary[columns], rtol=1e-3)
 

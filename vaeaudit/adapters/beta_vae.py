@@ -1,5 +1,7 @@
 """The convolutional β-VAE of Kuzina, Welling and Tomczak (2021), for 28×28 grey images."""
 
+from itertools import product
+
 import torch
 from torch import Tensor, nn
 from torch.distributions import Bernoulli, Normal
@@ -9,6 +11,35 @@ from vaeaudit.adapters.weights import load_weights, read_weights
 
 PAPER_LATENTS = 128
 LOG_VARIANCE_RANGE = (-10.0, 4.0)
+
+
+class Upsampling(nn.ConvTranspose2d):
+    """A transposed convolution that, for scoring on a CPU, is one matrix product and a few sums.
+
+    On maps this small, oneDNN's kernel reaches about half of the processor's matrix rate.
+    """
+
+    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+        batch, _, side, _ = x.shape
+        thin = side == 1 or self.out_channels == 1
+        # In bfloat16 the sums cost more than the product saves, except in a thin layer.
+        if (
+            torch.is_grad_enabled()
+            or not x.is_cpu
+            or (torch.is_autocast_enabled("cpu") and not thin)
+        ):
+            return super().forward(x)
+        kernel, stride, border = self.kernel_size[0], self.stride[0], int(self.padding[0])
+        patches = x.permute(0, 2, 3, 1).flatten(0, 2) @ self.weight.permute(0, 2, 3, 1).flatten(1)
+        patches = patches.view(batch, side, side, kernel, kernel, self.out_channels)
+        span = stride * (side - 1) + 1
+        whole = span + kernel - 1
+        assert self.bias is not None
+        image = self.bias.expand(batch, whole, whole, -1).clone()
+        for row, column in product(range(kernel), repeat=2):
+            tap = image[:, row : row + span : stride, column : column + span : stride]
+            tap += patches[:, :, :, row, column]
+        return image[:, border : whole - border, border : whole - border].permute(0, 3, 1, 2)
 
 
 class ConvVAE(nn.Module):
@@ -31,10 +62,10 @@ class ConvVAE(nn.Module):
         )
         # The paper's Table 2 gives the third layer no padding, but that yields 32×32 images.
         layers = _with_relus(
-            nn.ConvTranspose2d(latents, 256, 3),
-            nn.ConvTranspose2d(256, 128, 3, 2),
-            nn.ConvTranspose2d(128, 64, 4, 2, 1),
-        ).append(nn.ConvTranspose2d(64, 1, 4, 2, 1))
+            Upsampling(latents, 256, 3),
+            Upsampling(256, 128, 3, 2),
+            Upsampling(128, 64, 4, 2, 1),
+        ).append(Upsampling(64, 1, 4, 2, 1))
         self.decoder = nn.ModuleDict({"p_x_layers": layers})
 
     def posterior(self, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from vaeaudit.attacks.attack import Attack
 from vaeaudit.attacks.directions import leading_directions
 from vaeaudit.attacks.scene import Scene
 from vaeaudit.attacks.search import Found, Pace, search
-from vaeaudit.metrics.divergence import skl
+from vaeaudit.metrics.divergence import skl, skl_terms
 from vaeaudit.passes import infer
 from vaeaudit.result.record import Case
 
@@ -38,9 +38,20 @@ class Supervised(Attack):
 class Unsupervised(Attack):
     """Move the code as far as it goes, from ± the solutions of the paper's eq. 4."""
 
-    pace = Pace()
     #: Rounds of subspace iteration for a start, and for eq. 4 as the final answer.
     ROUGH, EXACT = 2, 30
+    #: Under this median standard deviation a posterior is sharp, as in latent diffusion's VAEs.
+    SHARP = 0.02
+    SHARP_PACE = Pace(first_step=0.5, shrink=0.85, cooling=60, momentum=0.7)
+    OPENING_PACE = Pace(first_step=0.7, shrink=0.85, cooling=60, tolerance=0, first_heat=1)
+    OPENING_STEPS = 10
+    TEMPER = 0.3
+
+    def __init__(self, scene: Scene, case: Case) -> None:
+        super().__init__(scene, case)
+        self.sharp = bool(self.codes.std[scene.references].nanmedian() < self.SHARP)
+        if self.sharp:
+            self.pace = self.SHARP_PACE
 
     @property
     def rows_per_input(self) -> int:
@@ -55,8 +66,7 @@ class Unsupervised(Attack):
         return super().max_steps if self.scene.settings.refine else 0
 
     def gain(self, x: Tensor, rows: Tensor) -> Tensor:
-        code = infer(self.scene.adapter, x, self.case.k_a).code()
-        return skl(code, self.codes[self.reference[rows]])
+        return self._terms(x, rows).sum(dim=1)
 
     def start(self, rows: Tensor) -> Tensor:
         firsts = rows[:: self.starts]
@@ -75,8 +85,28 @@ class Unsupervised(Attack):
         return self.region(rows).furthest(signed.flatten(0, 1))
 
     def climb(self, rows: Tensor, start: Tensor) -> Found:
+        objective, region = self.objective(self.half), self.region(rows)
         steps = torch.full_like(rows, self.max_steps)
-        pace = replace(self.pace, rivals=self.starts)
-        return search(
-            self.objective(self.half), self.region(rows), rows, start, steps=steps, pace=pace
-        )
+        if not self.sharp or self.max_steps < 2 * self.OPENING_STEPS:
+            pace = replace(self.pace, rivals=self.starts)
+            return search(objective, region, rows, start, steps=steps, pace=pace)
+
+        # Ω of a sharp posterior soon sits in one or two latents, and its gradient then sees no
+        # other. A concave sum first lets many grow, so that the most promising ones take over.
+        tempered = replace(objective, gain=self._tempered)
+        pace, opening = replace(self.OPENING_PACE, rivals=self.starts), self.OPENING_STEPS
+        found = search(tempered, region, rows, start, steps=steps.clamp_max(opening), pace=pace)
+        best = torch.arange(0, len(rows), self.starts, device=rows.device)
+        best += found.gain.view(-1, self.starts).argmax(dim=1)
+        found.gain = objective.values(region.inputs(found.delta), rows)
+        start, steps = found.delta[best], steps[best] - opening
+        final = search(objective, region[best], rows[best], start, steps=steps, pace=self.pace)
+        found.improve(best, final)
+        return found
+
+    def _tempered(self, x: Tensor, rows: Tensor) -> Tensor:
+        return ((1 + self._terms(x, rows)) ** self.TEMPER - 1).sum(dim=1)
+
+    def _terms(self, x: Tensor, rows: Tensor) -> Tensor:
+        code = infer(self.scene.adapter, x, self.case.k_a).code()
+        return skl_terms(code, self.codes[self.reference[rows]])

@@ -25,12 +25,13 @@ class Pace:
     tolerance: float = 0.002
     #: Of so many consecutive samples only the best counts, so the weaker ones stop early.
     rivals: int = 1
+    #: After so many steps, and at each doubling of them, the weaker half of the rivals stops.
+    first_heat: int = 4
+    momentum: float = 0.5
 
 
 #: What the step is multiplied by after a move that gained.
 GROW = 1.1
-#: After so many steps, and at each doubling of them, the weaker half of the rivals stops.
-FIRST_HEAT = 4
 _SHORTEST_WINDOW = 4
 _SHORTEST_STEP = 1e-6
 
@@ -130,7 +131,7 @@ def search(
         if goal is not None:
             going &= best < goal[live]
         if pace.rivals > 1:
-            going &= _in_the_race(found.gain, pace.rivals, step)[live]
+            going &= _in_the_race(found.gain, pace.rivals, step // pace.first_heat)[live]
         previous = torch.where(overshot, best, gain)
         if not going.all():
             if not going.any():
@@ -140,17 +141,17 @@ def search(
             size, previous, overshot = size[kept], previous[kept], overshot[kept]
             memory = tuple(part[kept] for part in memory)
 
-        moved, kept_memory = region.step(delta, gradient, size[:, None], memory)
+        moved, kept_memory = region.step(delta, gradient, size[:, None], memory, pace.momentum)
         if memory and overshot.any():
             moved[overshot], fresh = region[overshot].step(
-                delta[overshot], gradient[overshot], size[overshot, None], ()
+                delta[overshot], gradient[overshot], size[overshot, None], (), pace.momentum
             )
             for part, reset in zip(kept_memory, fresh, strict=True):
                 part[overshot] = reset
         delta, memory = moved, kept_memory
 
 
-def _in_the_race(gains: Tensor, rivals: int, step: int) -> Tensor:
-    heats = (step // FIRST_HEAT).bit_length()
+def _in_the_race(gains: Tensor, rivals: int, laps: int) -> Tensor:
+    heats = laps.bit_length()
     places = gains.view(-1, rivals).argsort(dim=1, descending=True, stable=True).argsort(dim=1)
     return places.flatten() < math.ceil(rivals / 2**heats)

@@ -16,7 +16,6 @@ from vaeaudit.passes import flat
 
 #: The paper's radius of 1 is for inputs of up to this many values.
 PAPER_VALUES = 3 * 64 * 64
-MOMENTUM = 0.5
 #: Tensors (batch, values) that one step leaves for the next.
 Memory = tuple[Tensor, ...]
 _TINY = torch.finfo(torch.float32).tiny
@@ -64,7 +63,7 @@ class Region(ABC):
 
     @abstractmethod
     def step(
-        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, momentum: float
     ) -> tuple[Tensor, Memory]:
         """Move `delta` uphill by about `size` (batch, 1), with momentum.
 
@@ -106,12 +105,12 @@ class L2(Region):
         return self._stretched(unit(direction), at_most=1e30)
 
     def step(
-        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, momentum: float
     ) -> tuple[Tensor, Memory]:
         # No part of the step is spent on values that the valid range holds back.
         free = torch.where(gradient > 0, self.high, self.low) != delta
         # Momentum is the last move as projected, so it lies along the ball's surface.
-        coasted = memory[0].lerp(delta, 1 + MOMENTUM) if memory else delta
+        coasted = memory[0].lerp(delta, 1 + momentum) if memory else delta
         return self.project(torch.addcmul(coasted, unit(gradient * free), size)), (delta,)
 
     def _stretched(self, delta: Tensor, *, at_most: float) -> Tensor:
@@ -149,13 +148,13 @@ class Linf(Region):
         return self.project(self.radius * direction.sign())
 
     def step(
-        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, momentum: float
     ) -> tuple[Tensor, Memory]:
         # As in Adam: a value whose slope keeps its sign goes the whole step, to its limit, and
         # one whose slope flips settles in between, which the sign alone would never let it do.
         slope = unit(gradient)
         mean, square = memory or (slope, slope.square())
-        mean, square = slope.lerp(mean, MOMENTUM), slope.square().lerp(square, 0.8)
+        mean, square = slope.lerp(mean, momentum), slope.square().lerp(square, 0.8)
         moved = torch.addcmul(delta, mean * square.clamp_min(_TINY).rsqrt(), 2 * size)
         return self.project(moved), (mean, square)
 

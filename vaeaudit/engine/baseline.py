@@ -61,12 +61,12 @@ def draw_like(baseline: Result, adapter: Adapter) -> Draw:
         return Inputs(clean[rows], [i.name for i in chosen], [i.label for i in chosen])
 
     count, anomalies = len(tensors["calibration"]), with_role("anomaly")
-    limits = (tensors[name] for name in ("low", "high", "scale", "frozen"))
+    limits = {name: tensors[name] for name in ("low", "high", "scale", "frozen")}
     return Draw(
         references=with_role("reference"),
         targets=with_role("target"),
         calibration=Inputs(tensors["calibration"], [""] * count, [None] * count),
-        space=Space(*limits, features=record.data.features),  # type: ignore[misc]
+        space=Space(**limits, features=record.data.features),
         name=record.data.name,
         available=record.data.available,
         notes=record.data.notes,

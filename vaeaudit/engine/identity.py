@@ -50,7 +50,8 @@ def describe_model(adapter: Adapter, latents: tuple[int, ...]) -> ModelInfo:
         options=origin.options,
         file_sha256=hash_path(Path(str(origin.model))) if on_disk else None,
         weights_sha256=weights_sha256(adapter),
-        parameters=sum(p.numel() for p in adapter.parameters()),
+        parameters=sum(p.numel() for p in adapter.parameters())
+        or sum(buffer.numel() for buffer in adapter.buffers()),
         input_shape=adapter.input_shape,
         latents=latents,
         notes=list(adapter.notes),

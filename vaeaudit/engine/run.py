@@ -116,7 +116,7 @@ class Job:
                 work.schedule.timings["setup"] = time.monotonic() - self._began
                 try:
                     result = self._result(subject, settings, drawn, model, work)
-                    return result, store and _saved(result, store)
+                    return result, _saved(result, store) if store else None
                 except (Unfinished, KeyboardInterrupt) as stop:
                     if not store:
                         raise
@@ -152,14 +152,20 @@ class Job:
         self, subject: Subject, settings: Settings, drawn: Draw, model: ModelInfo, work: Work
     ) -> Result:
         cases = cases_of(settings, subject.adapter.groups)
-        with work.schedule.phase("setup"):
-            scene = set_scene(subject, drawn, settings)
-            auditor = Auditor(subject, scene, work, LatentMap(scene))
-            if self.progress:
-                work.schedule.expect(forecast(subject, scene, cases, self.ranks.count))
-        if settings.anomaly:
-            with work.schedule.phase("detector"):
-                auditor.set_alarm(drawn.calibration.values)
+        try:
+            with work.schedule.phase("setup"):
+                scene = set_scene(subject, drawn, settings)
+                auditor = Auditor(subject, scene, work, LatentMap(scene))
+                if self.progress:
+                    work.schedule.expect(forecast(subject, scene, cases, self.ranks.count))
+            if settings.anomaly:
+                with work.schedule.phase("detector"):
+                    auditor.set_alarm(drawn.calibration.values)
+        except InputError:
+            # These settings can never get further, so nothing is kept for them to go on with.
+            if work.store:
+                work.store.discard()
+            raise
         outcomes = [auditor.run(case) for case in cases]
         return assemble(auditor, drawn, model, outcomes, self.command or self._as_command(subject))
 

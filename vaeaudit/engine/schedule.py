@@ -1,7 +1,7 @@
 """How far an audit has got, and how long its phases took."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Schedule:
     #: Seconds that each phase is expected to take.
     expected: dict[Phase, float] = field(default_factory=dict)
     #: Seconds spent, by kind of work.
-    timings: dict[str, float] = field(default_factory=Counter)
+    timings: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     _done: dict[Phase, float] = field(default_factory=dict)
     _current: Phase = ("", "")
     _began: float = field(default_factory=time.monotonic)

@@ -1,0 +1,117 @@
+"""Whole audits of the demo model through the command line, start-up included.
+
+    python -m benchmarks.whole_audit [speed] [scale] [kills] [scoring]
+
+speed    500 supervised pairs, against the authors' procedure (extrapolated from 10 pairs)
+scale    time and memory of 5,000 pairs, against 500
+kills    a run killed at ten random moments, and one in two processes, against an undisturbed one
+scoring  anomaly scores, against a plain batched float32 loop on the same noise
+"""
+
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+import vaeaudit
+from benchmarks import peers
+from benchmarks.cells import cell
+from benchmarks.timing import timed, timed_program
+from vaeaudit.cli.demo import IMAGES, MODEL
+from vaeaudit.engine.detector import scorer_for
+from vaeaudit.engine.work import Work
+from vaeaudit.randomness import generator_for
+
+RUN = ["run", "--model", MODEL, "--data", IMAGES, "--seed", 2027]
+SUPERVISED = [*RUN, "--attack", "supervised"]
+
+
+def speed(scratch):
+    ours, memory = timed_program(*SUPERVISED, "--out", scratch / "speed")
+    with cell("demo", attack="supervised") as ready:
+        rows = torch.arange(0, 500, 51, device=ready.subject.device)
+        theirs = 50 * timed(lambda: peers.authors(ready.attack(), rows))[1]
+    print(f"500 pairs: {ours:.1f} s, {memory:.2f} GB; 1/{theirs / ours:.0f} of {theirs:.0f} s")
+
+
+def scale(scratch):
+    small, large = (
+        timed_program(*SUPERVISED, "--references", count, "--out", scratch / str(count))
+        for count in (50, 500)
+    )
+    print(
+        f"5,000 pairs: {large[0] / small[0]:.1f}× the time, {large[1] / small[1]:.2f}× the memory"
+    )
+
+
+def kills(scratch):
+    run = [*RUN, "--references", 20, "--anomaly-samples", 32, "--out"]
+    seconds = timed_program(*run, scratch / "calm")[0]
+    start_up = seconds - sum(vaeaudit.load_result(scratch / "calm").record.timings.values())
+    command, chance = ["-m", "vaeaudit", *map(str, run)], random.Random(0)
+    for killed in range(10):
+        moment = start_up + chance.uniform(0, 0.15) * (seconds - start_up)
+        try:
+            subprocess.run(
+                [sys.executable, *command, scratch / "killed"], timeout=moment, capture_output=True
+            )
+            sys.exit(f"The run ended after only {killed} kills.")
+        except subprocess.TimeoutExpired:
+            continue
+    timed_program(*run, scratch / "killed")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    subprocess.run([*torchrun, *command, scratch / "two"], check=True, capture_output=True)
+    calm = vaeaudit.load_result(scratch / "calm")
+    for name in ("killed", "two"):
+        other = vaeaudit.load_result(scratch / name)
+        keys = ["attack", "reference", "target", "start"]
+        scores = ["omega", "target_skl", "msssim_recon", "anomaly_score"]
+        gap = (other.summary[scores] / calm.summary[scores] - 1).abs().max(axis=None)
+        same = other.samples[keys].equals(calm.samples[keys])
+        print(f"{name}: {'the same' if same else 'OTHER'} rows, mean scores within {gap:.4%}")
+
+
+def scoring(_):
+    with cell("demo", attack="noise", references=128, targets=1) as ready:
+        subject, scene = ready.subject, ready.scene
+        x, net, seed = scene.inputs, subject.adapter.net, scene.settings.seed
+        scorer = scorer_for(subject, scene.settings, scene.space.scale, x, Work(subject.device))
+        noise = torch.randn(128, 128, generator=generator_for(seed, "latents", 0)).to(x.device)
+
+        def plain():
+            posterior = subject.adapter.encode(x)
+            total = 0
+            for draw in noise:
+                hidden = (posterior.loc + posterior.scale * draw)[:, :, None, None]
+                for layer in net.decoder["p_x_layers"]:
+                    stock = isinstance(layer, torch.nn.ConvTranspose2d)
+                    hidden = (
+                        torch.nn.ConvTranspose2d.forward(layer, hidden) if stock else layer(hidden)
+                    )
+                cost = torch.nn.functional.binary_cross_entropy_with_logits(
+                    hidden, x, reduction="none"
+                )
+                total += cost.sum(dim=(1, 2, 3))
+            divergence = torch.distributions.kl_divergence(posterior, subject.adapter.prior())
+            return total / len(noise) + divergence.sum(dim=1)
+
+        turns = [(timed(plain), timed(lambda: scorer(x))) for _ in range(3)]
+    (theirs, slow), (ours, fast) = (
+        min(side, key=lambda run: run[1]) for side in zip(*turns, strict=True)
+    )
+    precision = "bfloat16" if scorer.sampler.half else "float32"
+    gap = (ours / theirs - 1).abs().max()
+    print(f"Scoring in {precision}: {slow / fast:.2f}× as fast, scores within {gap:.4%}")
+
+
+PARTS = {part.__name__: part for part in (speed, scale, kills, scoring)}
+
+if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= set(PARTS):
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in sys.argv[1:] or PARTS:
+            PARTS[name](Path(folder))
