@@ -9,6 +9,7 @@ from PIL import Image
 
 import vaeaudit
 from vaeaudit.attacks.suite import ATTACKS
+from vaeaudit.cli.allocator import keep_freed_memory
 from vaeaudit.cli.demo import IMAGES, MODEL
 from vaeaudit.data.draw import draw
 from vaeaudit.engine.clean import set_scene
@@ -72,6 +73,7 @@ class Cell:
 
 @contextmanager
 def cell(model, *, seed=UNSEEN_SEED, device="auto", **settings):
+    keep_freed_memory()
     path, options = MODELS[model]
     adapter = vaeaudit.load_adapter(path, **options)
     chosen = Settings(seed=seed, anomaly=False, **settings)

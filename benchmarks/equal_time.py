@@ -27,7 +27,7 @@ def main(references=8):
         ratios = ours / ready.gains(attack, rows, delta)
     print("Our Ω over Auto-PGD's:", ", ".join(f"{ratio:.2f}" for ratio in ratios))
     print(
-        f"Geometric mean {ratios.log().mean().exp():.2f}, in {our_seconds / seconds:.0%} of its time"
+        f"Geometric mean {ratios.log().mean().exp():.2f}, in {our_seconds / seconds:.0%} the time"
     )
 
 

@@ -43,7 +43,7 @@ class Unsupervised(Attack):
     #: Under this median standard deviation a posterior is sharp, as in latent diffusion's VAEs.
     SHARP = 0.02
     SHARP_PACE = Pace(first_step=0.5, shrink=0.85, cooling=60, momentum=0.7)
-    OPENING_PACE = Pace(first_step=0.7, shrink=0.85, cooling=60, tolerance=0, first_heat=1)
+    OPENING_PACE = Pace(first_step=0.7, shrink=0.85, cooling=60, tolerance=0)
     OPENING_STEPS = 10
     TEMPER = 0.3
 
@@ -94,7 +94,10 @@ class Unsupervised(Attack):
         # Ω of a sharp posterior soon sits in one or two latents, and its gradient then sees no
         # other. A concave sum first lets many grow, so that the most promising ones take over.
         tempered = replace(objective, gain=self._tempered)
-        pace, opening = replace(self.OPENING_PACE, rivals=self.starts), self.OPENING_STEPS
+        # Under a low cap, the steps are better spent on the winner than on choosing it.
+        heat = min(self.OPENING_PACE.first_heat, max(1, self.max_steps // 50))
+        pace = replace(self.OPENING_PACE, rivals=self.starts, first_heat=heat)
+        opening = self.OPENING_STEPS
         found = search(tempered, region, rows, start, steps=steps.clamp_max(opening), pace=pace)
         best = torch.arange(0, len(rows), self.starts, device=rows.device)
         best += found.gain.view(-1, self.starts).argmax(dim=1)

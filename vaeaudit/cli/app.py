@@ -10,6 +10,7 @@ import typer
 
 from vaeaudit import __version__
 from vaeaudit.cli.adapter import adapter_app
+from vaeaudit.cli.allocator import keep_freed_memory
 from vaeaudit.cli.compare import compare
 from vaeaudit.cli.demo import demo
 from vaeaudit.cli.exits import Exit, guarded
@@ -54,4 +55,5 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # CI stops a job with SIGTERM, which should end a run as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    keep_freed_memory()
     app(prog_name="vaeaudit")

@@ -105,12 +105,12 @@ def as_attacker_knows_it(
     """Return the detector with few samples, and a margin for the error that those bring."""
     seed, samples = scene.settings.search_seed, effort_for(subject).search_samples
     batches = subject.batches(subject.footprint.model * samples)
-    cheap = scorer.but(samples=samples, seed=("search", seed), half=False)
+    cheap = scorer.but(samples=samples, seed=("search", seed), half=False, mirrored=True)
     clean = cheap.stored(work, "attacker's scores", scene.inputs)
     careful = scorer.but(seed=("margin", seed)).stored(work, "attacker's check", scene.inputs)
     error = clean - careful
     finite = normal[normal.isfinite()]
     deviation = float((finite - finite.median()).abs().mean()) if len(finite) else 0.0
     spread = math.sqrt(math.pi / 2) * deviation or 0.1 * abs(threshold) or 1.0
-    margin = 0.02 * spread + 1.5 * error[scene.normal].nan_to_num(0, 0, 0).std(correction=0)
+    margin = 0.05 * spread + 1.5 * error[scene.normal].nan_to_num(0, 0, 0).std(correction=0)
     return KnownAlarm(cheap, clean, threshold + error - margin, spread, batches)

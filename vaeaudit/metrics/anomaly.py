@@ -30,6 +30,8 @@ class Sampler:
     batches: Batches
     #: Run the top-down pass in bfloat16.
     half: bool = False
+    #: Pair each draw with its negative, which cancels the error that is linear in the noise.
+    mirrored: bool = False
     _noise: dict[int, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def negative_elbo(self, x: Tensor, skips: Sequence[int] = (0,)) -> Tensor:
@@ -116,6 +118,8 @@ class Sampler:
         if group not in self._noise:
             shape = (self.samples, *posterior.loc.shape[1:])
             noise = torch.randn(shape, generator=generator_for(self.seed, "latents", group))
+            if self.mirrored:
+                noise[1::2] = -noise[:-1:2]
             self._noise[group] = noise.to(posterior.loc.device)
         return self._noise[group]
 
