@@ -4,6 +4,7 @@ from torch.distributions import Normal
 
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
+from vaeaudit.cli.demo import IMAGES, MODEL
 
 
 def failed_checks(model, **settings):
@@ -69,7 +70,9 @@ def test_top_groups_that_ignore_the_input_do_not_pass_for_robust():
 
 
 def test_too_few_steps_fail_the_convergence_check():
-    assert "convergence" in failed_checks(LinearVAE(), attack="supervised", radius=2, steps=1)
+    settings = {"attack": "supervised", "references": 2, "targets": 2, "anomaly": False}
+    record = vaeaudit.audit(vaeaudit.load_adapter(MODEL), IMAGES, steps=2, **settings).record
+    assert [check.name for check in record.checks if check.status == "failed"] == ["convergence"]
 
 
 def test_a_search_that_stops_early_is_mended(monkeypatch):

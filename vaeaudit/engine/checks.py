@@ -1,5 +1,6 @@
 """Checks that find a model which no attack's figures can vouch for. See docs/checks.md."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -59,7 +60,9 @@ def collapse(scene: Scene, calibration: Tensor) -> Check:
     k_a = min(scene.reconstructions)
     top = (slice(None), slice(sum(scene.latents[:k_a])))
     fault = None
-    if error >= by_mean or error >= 0.98 * by_other:
+    if math.isnan(error):
+        fault = f"No clean input has a finite reconstruction. {_MEND}"
+    elif error >= by_mean or error >= 0.98 * by_other:
         fault = (
             f"Reconstructions (RMSE {error:.3g}) are no better than the mean input ({by_mean:.3g}) "
             f"or another input's reconstruction ({by_other:.3g}), so the model is collapsed or "
