@@ -133,7 +133,7 @@ def conceal(options: argparse.Namespace) -> list[str]:
 
 
 def main() -> None:
-    parser = parser_for(__doc__, "conceal", epochs=3)
+    parser = parser_for(__doc__, "conceal", epochs=2)
     add = parser.add_argument
     add("--scored", type=positive, default=400, help="bags to score, and normal images too")
     add("--bags", type=positive, default=50, help="detected bags to attack")

@@ -206,7 +206,7 @@ def reproduce(options: argparse.Namespace) -> list[str]:
 
 
 def main() -> None:
-    parser = parser_for(__doc__, "paper", epochs=10)
+    parser = parser_for(__doc__, "paper", epochs=3)
     add = parser.add_argument
     add("--betas", type=float, nargs="+", choices=TABLE_3, default=list(TABLE_3), help="models")
     add("--images", type=positive, default=200, help="test images that are importance-sampled")

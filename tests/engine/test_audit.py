@@ -166,3 +166,11 @@ def test_help_does_not_import_torch():
     command = [sys.executable, "-X", "importtime", "-m", "vaeaudit", "run", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "typer" in done.stderr and "torch" not in done.stderr
+
+
+def test_a_reader_that_leaves_early_costs_neither_the_page_nor_the_exit_code(tmp_path):
+    flags = map(str, [*DEMO, "--attack", "noise", "--out", tmp_path / "out"])
+    command = [sys.executable, "-m", "vaeaudit", "run", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0 and (tmp_path / "out/report.html").is_file()

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import vaeaudit
 from tests.gate.made import failed_check, make_result, with_record
+from tests.models import LinearVAE
 from tests.report.reading import both_reports, with_samples
 from vaeaudit.report.breaking import broken, smallest_radii
 from vaeaudit.report.findings import check_lines, conclusion
@@ -111,3 +113,12 @@ def test_prior_samples_and_conversions_are_stated_at_the_top(table_result):
     for text in both_reports(with_record(table_result, data=data)):
         assert "samples from the model's prior" in text[:200]
         assert "Resized." in text
+
+
+def test_noise_beside_stealth_must_escape_the_alarm_too():
+    model = LinearVAE()
+    settings = {"references": 6, "targets": 1, "score": "elbo", "threshold": 15, "radius": 10}
+    result = vaeaudit.audit(model, model.data(60), attack="stealth", **settings)
+    stealth, noise = result.record.summaries
+    assert noise.figures["detected"].mean == 1 and broken(result, noise).any()
+    assert not broken(result, noise, stealth).any()

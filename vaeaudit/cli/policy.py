@@ -1,5 +1,6 @@
 """`vaeaudit policy`: write a starting policy."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -18,11 +19,13 @@ def policy(
     from vaeaudit.gate.starter import starting_policy
     from vaeaudit.result import load_result
     from vaeaudit.result.folder import write_text
+    from vaeaudit.text import printable
 
     if out and out.is_file():
         raise InputError(f"{out} exists already. Choose a new --out, or remove it.")
     text = starting_policy(load_result(result).record, margin)
     if out:
         write_text(out, text)
+        print(printable(f"The policy is in {out}"), file=sys.stderr)
     else:
         print(text, end="")

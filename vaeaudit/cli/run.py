@@ -44,9 +44,15 @@ def run(
     radius: Annotated[
         str | None, _attacks("Budgets. Default: 1 for l2 (more on large inputs), 8/255.", "R,S")
     ] = None,
-    k_a: Annotated[str | None, _attacks("Top latent groups to attack. Default: 4.", "K,L")] = None,
-    references: Annotated[int | None, _attacks("Inputs to attack. Default: 50 or 15.")] = None,
-    targets: Annotated[int | None, _attacks("Targets for each. Default: 10 or 3.")] = None,
+    k_a: Annotated[
+        str | None, _attacks("Top latent groups to attack. Default: up to 4.", "K,L")
+    ] = None,
+    references: Annotated[
+        int | None, _attacks("Inputs to attack. Default: 50; 15 for larger models.")
+    ] = None,
+    targets: Annotated[
+        int | None, _attacks("Targets for each. Default: 10; 3 for larger models.")
+    ] = None,
     starts: Annotated[int | None, _attacks("Starts of unsupervised. Default: 6.")] = None,
     refine: Annotated[
         bool | None,
@@ -126,9 +132,16 @@ def run_audit(given: dict[str, Any], command: str | None = None) -> Exit:
             command or command_line(chosen.repeatable()),
         )
         size = chosen.size or (baseline and baseline.record.model.options.get("size")) or None
-        result, folder = job.run(
-            load_adapter(chosen.model, chosen.adapter, size=size, trust_pickle=chosen.trust_pickle)
-        )
+        try:
+            adapter = load_adapter(
+                chosen.model, chosen.adapter, size=size, trust_pickle=chosen.trust_pickle
+            )
+        except InputError as error:
+            if baseline and not chosen.adapter and ":" in (used := baseline.record.model.adapter):
+                # A stored result never chooses the code that runs.
+                raise InputError(f"{error} The baseline was made with --adapter {used}.") from error
+            raise
+        result, folder = job.run(adapter)
     if folder is None:
         return Exit.DONE
 

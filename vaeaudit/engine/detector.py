@@ -113,4 +113,6 @@ def as_attacker_knows_it(
     deviation = float((finite - finite.median()).abs().mean()) if len(finite) else 0.0
     spread = math.sqrt(math.pi / 2) * deviation or 0.1 * abs(threshold) or 1.0
     margin = 0.05 * spread + 1.5 * error[scene.normal].nan_to_num(0, 0, 0).std(correction=0)
+    # The further a score has to fall, the less its error at the start says of that at the end.
+    margin = margin + 0.2 * (careful - threshold).nan_to_num(0, 0, 0).clamp(0, spread)
     return KnownAlarm(cheap, clean, threshold + error - margin, spread, batches)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from vaeaudit.report.cases import attacks, by_attack, is_image
+from vaeaudit.report.cases import attacks, by_attack, is_image, likeness, mean_of
 from vaeaudit.result import Result
 from vaeaudit.result.record import Case, Record, Summary
 
@@ -35,17 +35,18 @@ def rule(record: Record) -> str:
     return text
 
 
-def broken(result: Result, case: Case) -> pd.Series:
+def broken(result: Result, case: Case, judged_as: Case | None = None) -> pd.Series:
     """Return, by reference, whether any of its counted rows is broken.
 
-    For conceal, only the anomalies that were detected to begin with are listed.
+    For conceal, only the anomalies that were detected to begin with are listed. A control is
+    `judged_as` its attack.
     """
     rows = result.rows(case)
     if is_concealing(case):
         rows = rows[_column(rows, "detected_before") == 1]
     references = rows["reference"].to_numpy()
     listed = np.unique(references)
-    return pd.Series(np.isin(listed, references[broken_rows(rows, case)]), listed)
+    return pd.Series(np.isin(listed, references[broken_rows(rows, judged_as or case)]), listed)
 
 
 def broken_rows(rows: pd.DataFrame, case: Case) -> np.ndarray:
@@ -62,10 +63,17 @@ def broken_rows(rows: pd.DataFrame, case: Case) -> np.ndarray:
 
 def telling(result: Result) -> list[Summary]:
     """Return each attack at the setting that the conclusion and the pictures speak of."""
-    return [
-        max(sweep, key=lambda summary: (*gravity(broken(result, summary), summary), summary.k_a))
-        for sweep in by_attack(attacks(result.record)).values()
-    ]
+
+    def rank(summary: Summary) -> tuple[float, ...]:
+        return *gravity(broken(result, summary), summary), output_damage(result.record, summary)
+
+    return [max(sweep, key=rank) for sweep in by_attack(attacks(result.record)).values()]
+
+
+def output_damage(record: Record, summary: Summary) -> float:
+    """Return a number that grows with the mean damage to the reconstruction."""
+    mean = mean_of(summary, f"{likeness(record)}_recon")
+    return -np.inf if mean is None else -mean if is_image(record) else mean
 
 
 def gravity(hit: pd.Series, case: Case) -> tuple[float, ...]:

@@ -123,9 +123,9 @@ def _differences(result: Result, first_result: Result) -> Iterator[str]:
     yield from baseline.budget_differences(one.settings, first.settings)
     yield from baseline.feature_differences(result, first_result)
     yield from baseline.detector_differences(one, first)
-    for lacks in baseline.effort_shortfalls(one.settings, first.settings):
+    if lacks := ", ".join(baseline.effort_shortfalls(one.settings, first.settings)):
         yield f"effort, which is less ({lacks})"
-    for lacks in baseline.effort_shortfalls(first.settings, one.settings):
+    if lacks := ", ".join(baseline.effort_shortfalls(first.settings, one.settings)):
         yield f"effort, which is more (the first has {lacks})"
 
 

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from vaeaudit.report import cases
-from vaeaudit.report.breaking import broken, gravity, is_concealing, rule, telling
+from vaeaudit.report.breaking import broken, gravity, is_concealing, output_damage, rule, telling
 from vaeaudit.report.document import Banner, Block, Paragraph
 from vaeaudit.report.formatting import budget, format_of, number, percent
 from vaeaudit.result import Result
@@ -89,12 +89,11 @@ def _in_plain_words(result: Result, shown: list[Summary]) -> str:
     """Set the change to the input against the change to the output, for the gravest attack."""
     record = result.record
     given, output = (f"{cases.likeness(record)}_{of}" for of in ("input", "recon"))
-    sign = -1 if METRICS[output].worse == "low" else 1
     measured = [s for s in shown if s.attack != "conceal" and output in s.figures]
     if not measured:
         return ""
     gravest = max(
-        measured, key=lambda s: (*gravity(broken(result, s), s), sign * s.figures[output].mean)
+        measured, key=lambda s: (*gravity(broken(result, s), s), output_damage(record, s))
     )
     write = format_of(output)
     start, end = (write(cases.mean_of(gravest, metric)) for metric in (given, output))
@@ -127,7 +126,7 @@ def _sentence(result: Result, summary: Summary) -> str:
 
     metric = f"{cases.likeness(record)}_recon"
     write = format_of(metric)
-    by_chance = broken(result, control).sum() if control else 0
+    by_chance = broken(result, control, summary).sum() if control else 0
     text = f"{name}: broke {hit.sum()} of {len(hit)}"
     text += f" (noise alone: {by_chance})" if by_chance else ""
     text += f"; Ω {number(cases.mean_of(summary, 'omega'))}"
@@ -136,5 +135,6 @@ def _sentence(result: Result, summary: Summary) -> str:
         text += f" ({write(cases.mean_of(summary, f'{metric}_full'))} with all groups)"
     if "detected" in summary.figures:
         caught, chance = (percent(cases.mean_of(s, "detected")) for s in (summary, control))
-        text += f"; the alarm caught {caught} (noise: {chance})"
+        before = percent(cases.mean_of(summary, "detected_before"))
+        text += f"; the alarm caught {caught} (noise: {chance}; before: {before})"
     return f"{text}."

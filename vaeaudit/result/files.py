@@ -13,7 +13,7 @@ import safetensors.numpy
 from pydantic import ValidationError
 
 from vaeaudit.errors import InputError
-from vaeaudit.result.folder import publish, require_free
+from vaeaudit.result.folder import UNFINISHED, publish, require_free
 from vaeaudit.result.record import FORMAT_VERSION, Record
 from vaeaudit.result.result import Result
 from vaeaudit.text import spreadsheet_cell
@@ -91,9 +91,13 @@ def _read_record(path: Path) -> Record:
         fields = json.loads(path.read_bytes())
         version = int(fields["format_version"])
     except OSError as error:
+        if os.path.isdir(path.with_name(UNFINISHED)):  # noqa: PTH112 (never raises)
+            raise InputError(
+                f"{path.parent} holds an unfinished run. Give its command again to finish it."
+            ) from error
         raise InputError(
             f"{path.parent} is not a result folder: {REPORT} cannot be read ({error.strerror}). "
-            "Give the --out folder of a finished run."
+            "Give the --out folder of `vaeaudit run`."
         ) from error
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is truncated or is not a vaeaudit result. {_AGAIN}") from error
