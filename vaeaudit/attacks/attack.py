@@ -13,6 +13,8 @@ from vaeaudit.batching import Batches
 from vaeaudit.randomness import normal_rows
 from vaeaudit.result.record import Case
 
+FIRST_SEARCH = 200
+
 
 class Attack(ABC):
     """The rows of one input are consecutive, and `find` must get them together."""
@@ -50,6 +52,11 @@ class Attack(ABC):
         assert self.scene.settings.steps
         return self.scene.settings.steps
 
+    @property
+    def first_steps(self) -> int:
+        """The cap of the first search. What is left goes where the convergence check asks."""
+        return min(self.max_steps, FIRST_SEARCH)
+
     @abstractmethod
     def gain(self, x: Tensor, rows: Tensor) -> Tensor:
         """Return what the attacker maximises, which is 0 at the reference."""
@@ -62,7 +69,7 @@ class Attack(ABC):
         return torch.zeros_like(self.scene.inputs[self.reference[rows]]).flatten(1)
 
     def climb(self, rows: Tensor, start: Tensor) -> Found:
-        steps = torch.full_like(rows, self.max_steps)
+        steps = torch.full_like(rows, self.first_steps)
         return search(
             self.objective(self.half), self.region(rows), rows, start, steps=steps, pace=self.pace
         )

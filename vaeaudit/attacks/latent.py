@@ -86,7 +86,7 @@ class Unsupervised(Attack):
 
     def climb(self, rows: Tensor, start: Tensor) -> Found:
         objective, region = self.objective(self.half), self.region(rows)
-        steps = torch.full_like(rows, self.max_steps)
+        steps = torch.full_like(rows, self.first_steps)
         if not self.sharp or self.max_steps < 2 * self.OPENING_STEPS:
             pace = replace(self.pace, rivals=self.starts)
             return search(objective, region, rows, start, steps=steps, pace=pace)

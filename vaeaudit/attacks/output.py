@@ -40,7 +40,7 @@ class Output(Attack):
         both = rows.repeat_interleave(2)
         region = self.region(both)
         starts = region.furthest(torch.stack([found.delta, -found.delta], dim=1).flatten(0, 1))
-        steps = (self.max_steps - found.steps).repeat_interleave(2)
+        steps = (self.first_steps - found.steps).repeat_interleave(2)
         pace = replace(self.pace, rivals=2)
         raced = search(self.objective(self.half), region, both, starts, steps=steps, pace=pace)
         places = torch.arange(len(rows), device=rows.device)

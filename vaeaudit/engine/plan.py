@@ -37,7 +37,7 @@ class Effort:
 
 SMALL = Effort(50, 10, 1000, 128, 200, 4, pilot=8, queries=32, points=9, piece=1024)
 MEDIUM = Effort(15, 3, 500, 16, 100, 2, pilot=4, queries=16, points=5, piece=96)
-LARGE = Effort(15, 3, 200, 2, 19, 1, pilot=2, queries=8, points=3, piece=24)
+LARGE = Effort(15, 3, 400, 2, 19, 1, pilot=2, queries=8, points=3, piece=24)
 
 
 def effort_for(subject: Subject) -> Effort:
