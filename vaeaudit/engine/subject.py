@@ -1,5 +1,6 @@
 """The model under audit: set up for speed, and measured so that defaults fit its size."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,9 @@ _BATCH_BYTES = {"cpu": 24 * MIB, "cuda": 8192 * MIB}
 #: Smaller batches spend more on reading the weights than they save in cache.
 _EFFICIENT_BATCH = 16
 _LARGEST_BATCH = 8192
+#: Most input values in a batch. A model of large images may compute its activations again in the
+#: backward pass, and then needs many times the memory that it is seen to keep.
+_BATCH_VALUES = {"cpu": 2**20, "cuda": 2**22}
 #: With fewer weights than this, a pass is mostly overhead, to which casting would add.
 _WORTH_CASTING = 1_000_000
 
@@ -57,7 +61,8 @@ class Subject:
         fitting = min(free_memory(self.device) // 4, 16384 * MIB) // cost
         if self.device.type == "cpu":
             fitting = min(fitting, 1536 * MIB // cost)
-        return Batches(max(1, min(wanted, fitting, _LARGEST_BATCH)))
+        most = _BATCH_VALUES.get(self.device.type, 2**20) // math.prod(self.adapter.input_shape)
+        return Batches(max(1, min(wanted, fitting, most, _LARGEST_BATCH)))
 
 
 @contextmanager
