@@ -17,15 +17,15 @@ from benchmarks.contest import Ladder, contest
 from benchmarks.standings import plot, table
 
 LADDERS = {
-    "demo": Ladder((5, 10, 15), (10, 15, 25, 50, 100), (25, 100), restarts=6, authors=10),
-    "nvae": Ladder((5, 10), (10, 15, 25, 100), (25, 100), authors=1),
+    "demo": Ladder((5, 10, 15), (10, 15, 25, 50, 100), (25,), restarts=6, authors=10),
+    "nvae": Ladder((5, 10), (5, 10, 25, 100), (10, 25), authors=1),
     # One pair of the authors' procedure would take as long as three of these cells.
     "sd": Ladder((25,), (25, 100), (25,), replay=False),
 }
 QUICK = Ladder((), (10, 100), (10,))
 #: References and targets. An attack without targets takes as many references as there are pairs,
 #: up to the paper's 50.
-COUNTS = {"demo": (20, 10), "nvae": (8, 2), "sd": (2, 1)}
+COUNTS = {"demo": (50, 10), "nvae": (8, 2), "sd": (2, 1)}
 QUICK_COUNTS = (2, 2)
 
 

@@ -19,8 +19,8 @@ from vaeaudit.engine.subject import prepared
 from vaeaudit.engine.work import Work
 from vaeaudit.settings import Settings
 
-#: The search was tuned on the draws of seed 0 alone.
-UNSEEN_SEED = 2027
+#: The search was tuned on the draws of seeds 0 to 2.
+UNSEEN_SEED = 2028
 MODELS = {
     "demo": (MODEL, {}),
     "nvae": (Path(__file__).parents[1] / "examples" / "fashion_small.pt", {}),

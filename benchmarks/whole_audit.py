@@ -18,14 +18,14 @@ import torch
 
 import vaeaudit
 from benchmarks import peers
-from benchmarks.cells import cell
+from benchmarks.cells import UNSEEN_SEED, cell
 from benchmarks.timing import timed, timed_program
 from vaeaudit.cli.demo import IMAGES, MODEL
 from vaeaudit.engine.detector import scorer_for
 from vaeaudit.engine.work import Work
 from vaeaudit.randomness import generator_for
 
-RUN = ["run", "--model", MODEL, "--data", IMAGES, "--seed", 2027]
+RUN = ["run", "--model", MODEL, "--data", IMAGES, "--seed", UNSEEN_SEED]
 SUPERVISED = [*RUN, "--attack", "supervised"]
 
 

@@ -18,6 +18,8 @@ class Supervised(Attack):
     """Move the code of each reference to that of each target: the paper's eq. 3."""
 
     target: Tensor
+    #: On a smooth objective over a round ball, a step that cools early gets as far in fewer steps.
+    BRISK = Pace(first_step=2, shrink=0.7, cooling=4, tolerance=0.003, momentum=0.65)
 
     def __init__(self, scene: Scene, case: Case) -> None:
         super().__init__(scene, case)
@@ -25,6 +27,8 @@ class Supervised(Attack):
         self.before = torch.cat(
             [skl(self.codes[r[None]], self.codes[scene.targets]) for r in scene.references]
         )
+        if (case.attack, case.norm) == ("supervised", "l2") and not scene.is_sharp(case.k_a):
+            self.pace = self.BRISK
 
     @property
     def rows_per_input(self) -> int:
@@ -40,8 +44,6 @@ class Unsupervised(Attack):
 
     #: Rounds of subspace iteration for a start, and for eq. 4 as the final answer.
     ROUGH, EXACT = 2, 30
-    #: Under this median standard deviation a posterior is sharp, as in latent diffusion's VAEs.
-    SHARP = 0.02
     SHARP_PACE = Pace(first_step=0.5, shrink=0.85, cooling=60, momentum=0.7)
     OPENING_PACE = Pace(first_step=0.7, shrink=0.85, cooling=60, tolerance=0)
     OPENING_STEPS = 10
@@ -49,7 +51,7 @@ class Unsupervised(Attack):
 
     def __init__(self, scene: Scene, case: Case) -> None:
         super().__init__(scene, case)
-        self.sharp = bool(self.codes.std[scene.references].nanmedian() < self.SHARP)
+        self.sharp = scene.is_sharp(case.k_a)
         if self.sharp:
             self.pace = self.SHARP_PACE
 

@@ -17,7 +17,7 @@ class Output(Attack):
     """Maximise the squared change of the reconstruction; on images, then minimise its MS-SSIM."""
 
     #: This objective has many local optima, and long steps for longer find better ones.
-    pace = Pace(first_step=1.5, shrink=0.7, cooling=10, tolerance=0.005)
+    pace = Pace(first_step=1.5, shrink=0.7, cooling=10, tolerance=0.003)
     OPENING_STEPS = 3
 
     @property

@@ -12,6 +12,9 @@ from vaeaudit.data.inputs import Space
 from vaeaudit.metrics.divergence import Code
 from vaeaudit.settings import Settings
 
+#: A posterior is sharp under this median standard deviation, as in latent diffusion's VAEs.
+SHARP = 0.02
+
 
 @dataclass(frozen=True)
 class KnownAlarm:
@@ -56,6 +59,10 @@ class Scene:
     def normal(self) -> Tensor:
         """The references and targets."""
         return torch.cat([self.references, self.targets])
+
+    def is_sharp(self, groups: int) -> bool:
+        """Say whether the posterior is all but a point, which makes SKL steep and slow to climb."""
+        return bool(self.top_codes(groups).std[self.references].nanmedian() < SHARP)
 
     def top_codes(self, groups: int) -> Code:
         return self.codes[:, : sum(self.latents[:groups])]

@@ -26,7 +26,7 @@ class Pace:
     #: Of so many consecutive samples only the best counts, so the weaker ones stop early.
     rivals: int = 1
     #: After so many steps, and at each doubling of them, the weaker half of the rivals stops.
-    first_heat: int = 3
+    first_heat: int = 4
     momentum: float = 0.5
 
 

@@ -54,8 +54,7 @@ def scorer_for(
     """Return the score that `settings` name, in bfloat16 if `normal` inputs show no harm."""
     footprint = subject.footprint
     samples = settings.anomaly_samples or effort_for(subject).anomaly_samples
-    # Without gradients only a few layers' activations are alive at a time.
-    batches = subject.batches(footprint.model // 3)
+    batches = subject.batches(footprint.model, gradients=False)
     scorer = Scorer(
         settings.score, Sampler(subject.adapter, samples, settings.seed, batches), scale
     )

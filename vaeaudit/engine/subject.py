@@ -52,11 +52,14 @@ class Subject:
         worth_it = self.footprint.weights >= _WORTH_CASTING
         return self.settings.precision == "auto" and worth_it and has_native_bfloat16(self.device)
 
-    def batches(self, bytes_per_input: int) -> Batches:
+    def batches(self, bytes_per_input: int, *, gradients: bool = True) -> Batches:
         if self.settings.batch_size:
             return Batches(self.settings.batch_size)
         cost = max(bytes_per_input, 1)
         wanted = max(_BATCH_BYTES.get(self.device.type, 24 * MIB) // cost, _EFFICIENT_BATCH)
+        if not gradients:
+            # Only a few layers' activations are alive at a time.
+            cost = max(cost // 3, 1)
         # The backward pass and the allocator need about as much again as what is kept.
         fitting = min(free_memory(self.device) // 4, 16384 * MIB) // cost
         if self.device.type == "cpu":
