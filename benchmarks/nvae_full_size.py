@@ -22,6 +22,7 @@ from benchmarks.nvae_baseline import unfolded
 from benchmarks.nvae_random import CELEBA_64, write_checkpoint
 from vaeaudit.adapters.nvae import NVAE
 from vaeaudit.batching import Batches
+from vaeaudit.hardware import has_native_bfloat16
 from vaeaudit.metrics.anomaly import Sampler
 from vaeaudit.metrics.divergence import Code
 from vaeaudit.passes import infer
@@ -69,7 +70,7 @@ def median_seconds(jobs: dict[str, Callable[[], None]], repeats: int) -> dict[st
 def compare(path: str, batch: int, repeats: int) -> None:
     ours, baseline = NVAE(path), unfolded(path)
     x = torch.rand(batch, *ours.input_shape, generator=torch.Generator().manual_seed(0))
-    formats = {"float32": False, "bfloat16": True}
+    formats = {"float32": False} | ({"bfloat16": True} if has_native_bfloat16(x.device) else {})
     print(f"{ours.groups} groups, {torch.get_num_threads()} threads, median of {repeats}")
 
     jobs = {name: partial(our_gradient, ours, x, half=half) for name, half in formats.items()}
