@@ -19,7 +19,7 @@ class Supervised(Attack):
 
     target: Tensor
     #: On a smooth objective over a round ball, a step that cools early gets as far in fewer steps.
-    BRISK = Pace(first_step=2, shrink=0.7, cooling=4, tolerance=0.003, momentum=0.65)
+    BRISK = Pace(first_step=2, shrink=0.7, cooling=4, tolerance=0.004, momentum=0.65)
 
     def __init__(self, scene: Scene, case: Case) -> None:
         super().__init__(scene, case)
@@ -42,6 +42,7 @@ class Supervised(Attack):
 class Unsupervised(Attack):
     """Move the code as far as it goes, from ± the solutions of the paper's eq. 4."""
 
+    pace = Pace(first_step=2, shrink=0.7, cooling=8, momentum=0.7)
     #: Rounds of subspace iteration for a start, and for eq. 4 as the final answer.
     ROUGH, EXACT = 2, 30
     SHARP_PACE = Pace(first_step=0.5, shrink=0.85, cooling=60, momentum=0.7)
