@@ -7,6 +7,7 @@ from scipy.optimize import brentq, lsq_linear
 
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
+from vaeaudit.attacks.scene import SHARP
 
 
 def audited(model, **settings):
@@ -97,3 +98,13 @@ def test_conceal_reaches_the_likeliest_point_in_the_ball():
         b = -a @ result.tensors()["clean"][row.reference]
         fall = (b @ b - np.sum((a @ nearest_in_ball(a, b, 2) - b) ** 2)) / 2
         assert -row.anomaly_rise == pytest.approx(fall, rel=0.01)
+
+
+def test_a_sharp_posterior_still_reaches_its_largest_shift():
+    # Only the mean moves, so Ω is ½‖Δμ/σ‖², and at most half the top singular value squared.
+    model = LinearVAE(sigma=0.01)
+    settings = {"attack": "unsupervised", "references": 3, "anomaly": False}
+    omega = vaeaudit.audit(model, model.data(20), **settings).summary["omega"][0]
+    assert model.variance.sqrt().median() < SHARP
+    whitened = model.jacobian / model.variance.sqrt()[:, None]
+    assert omega == pytest.approx(0.5 * float(torch.linalg.matrix_norm(whitened, 2)) ** 2, rel=1e-3)

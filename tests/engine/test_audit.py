@@ -53,7 +53,7 @@ def test_one_seed_gives_one_result_and_another_search_seed_keeps_the_inputs():
 def test_a_result_does_not_depend_on_the_batch_size():
     model = TwoGroupVAE()
     one, many = (vaeaudit.audit(model, model.data(60), batch_size=n, **FEW) for n in (1, 64))
-    columns = ["omega", "target_skl", "rmse_recon", "anomaly_score_before"]
+    columns = ["omega", "target_skl", "rmse_recon", "anomaly_score"]
     np.testing.assert_allclose(one.summary[columns], many.summary[columns], rtol=1e-3)
 
 

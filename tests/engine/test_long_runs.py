@@ -32,7 +32,7 @@ def test_a_run_that_stops_after_every_piece_ends_as_an_undisturbed_one(tmp_path)
             result = audit(out=tmp_path, time_limit=1e-9)
             break
         except vaeaudit.Unfinished:
-            with pytest.raises(vaeaudit.InputError, match="not a result folder"):
+            with pytest.raises(vaeaudit.InputError, match="unfinished run"):
                 vaeaudit.load_result(tmp_path)
     assert attempts > 10
     expected = audit()

@@ -34,6 +34,7 @@ class Pace:
 GROW = 1.1
 _SHORTEST_WINDOW = 4
 _SHORTEST_STEP = 1e-6
+_TIE = 1e-5
 
 
 @dataclass
@@ -151,7 +152,18 @@ def search(
         delta, memory = moved, kept_memory
 
 
+def standings(gains: Tensor, rivals: int) -> Tensor:
+    """Return each run of `rivals` as numbers within it, the strongest first.
+
+    Opposite starts tie on a symmetric model. The earlier one wins, and not the batch's rounding.
+    """
+    gains = gains.view(-1, rivals)
+    handicap = 1 - _TIE * torch.arange(rivals, device=gains.device) * gains.sign()
+    ranked = (gains * handicap).nan_to_num(-torch.inf)
+    return ranked.argsort(dim=1, descending=True, stable=True)
+
+
 def _in_the_race(gains: Tensor, rivals: int, laps: int) -> Tensor:
     heats = laps.bit_length()
-    places = gains.view(-1, rivals).argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+    places = standings(gains, rivals).argsort(dim=1)
     return places.flatten() < math.ceil(rivals / 2**heats)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from vaeaudit.attacks.scene import Scene
+from vaeaudit.attacks.search import standings
 from vaeaudit.attacks.suite import ATTACKS
 from vaeaudit.engine import curves
 from vaeaudit.engine.checks import search_checks
@@ -111,8 +112,8 @@ class Auditor:
         counted = hunt.counted.cpu().numpy()
         if attack.starts > 1:
             # The search ranked the starts in its own precision.
-            omega = scores["omega"].fillna(-1).to_numpy().reshape(-1, attack.starts)
-            counted = np.arange(0, len(rows), attack.starts) + omega.argmax(axis=1)
+            strongest = standings(columns["omega"], attack.starts)[:, 0].numpy()
+            counted = np.arange(0, len(rows), attack.starts) + strongest
         numbers = np.arange(len(rows))
         labels = pd.DataFrame(
             attack.case.model_dump()
