@@ -23,16 +23,15 @@ LADDERS = {
     "sd": Ladder((25,), (25, 100), (25,), replay=False),
 }
 QUICK = Ladder((), (10, 100), (10,))
-#: References and targets. An attack without targets takes as many references as there are pairs,
-#: up to the paper's 50.
-COUNTS = {"demo": (50, 10), "nvae": (8, 2), "sd": (2, 1)}
-QUICK_COUNTS = (2, 2)
+#: References and targets of `supervised`, and references of the other attacks.
+COUNTS = {"demo": (50, 10, 50), "nvae": (8, 2, 16), "sd": (2, 1, 1)}
+QUICK_COUNTS = (2, 2, 4)
 
 
 def measured(model, task, options):
-    references, targets = QUICK_COUNTS if options.quick else COUNTS[model]
+    references, targets, alone = QUICK_COUNTS if options.quick else COUNTS[model]
     if TASKS[task]["attack"] != "supervised":
-        references, targets = min(references * targets, 50), 1
+        references, targets = alone, 1
     ladder = replace(QUICK, replay=LADDERS[model].replay) if options.quick else LADDERS[model]
     counts = {"references": references, "targets": targets}
     with cell(model, device=options.device, **counts, **TASKS[task]) as ready:
