@@ -10,7 +10,6 @@ weights normalised on each call, and weight gradients on.
 import argparse
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,6 +19,7 @@ from torch import Tensor
 
 from benchmarks.nvae_baseline import unfolded
 from benchmarks.nvae_random import CELEBA_64, write_checkpoint
+from benchmarks.timing import timed
 from vaeaudit.adapters.nvae import NVAE
 from vaeaudit.batching import Batches
 from vaeaudit.hardware import has_native_bfloat16
@@ -61,9 +61,7 @@ def median_seconds(jobs: dict[str, Callable[[], None]], repeats: int) -> dict[st
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(1 + repeats):
         for name, job in jobs.items():
-            start = time.perf_counter()
-            job()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(timed(job)[1])
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from vaeaudit.attacks.attack import Attack
 from vaeaudit.attacks.directions import leading_directions
 from vaeaudit.attacks.scene import Scene
-from vaeaudit.attacks.search import Found, Pace, search, standings
+from vaeaudit.attacks.search import Found, Pace, search, strongest
 from vaeaudit.metrics.divergence import skl, skl_terms
 from vaeaudit.passes import infer
 from vaeaudit.result.record import Case
@@ -102,8 +102,7 @@ class Unsupervised(Attack):
         pace = replace(self.OPENING_PACE, rivals=self.starts, first_heat=heat)
         opening = self.OPENING_STEPS
         found = search(tempered, region, rows, start, steps=steps.clamp_max(opening), pace=pace)
-        best = torch.arange(0, len(rows), self.starts, device=rows.device)
-        best += standings(found.gain, self.starts)[:, 0]
+        best = strongest(found.gain, self.starts)
         found.gain = objective.values(region.inputs(found.delta), rows)
         start, steps = found.delta[best], steps[best] - opening
         final = search(objective, region[best], rows[best], start, steps=steps, pace=self.pace)

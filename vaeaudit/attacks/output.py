@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vaeaudit.attacks.attack import Attack
 from vaeaudit.attacks.objective import Objective
-from vaeaudit.attacks.search import Found, Pace, search, standings
+from vaeaudit.attacks.search import Found, Pace, search, strongest
 from vaeaudit.batching import Batches
 from vaeaudit.metrics.similarity import is_image, msssim, squared_error
 from vaeaudit.passes import infer
@@ -44,7 +44,7 @@ class Output(Attack):
         pace = replace(self.pace, rivals=2)
         raced = search(self.objective(self.half), region, both, starts, steps=steps, pace=pace)
         places = torch.arange(len(rows), device=rows.device)
-        found.improve(places, raced[2 * places + standings(raced.gain, 2)[:, 0]])
+        found.improve(places, raced[strongest(raced.gain, 2)])
         return found
 
     def _squared_change(self, x: Tensor, rows: Tensor) -> Tensor:

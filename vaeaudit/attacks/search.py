@@ -152,7 +152,13 @@ def search(
         delta, memory = moved, kept_memory
 
 
-def standings(gains: Tensor, rivals: int) -> Tensor:
+def strongest(gains: Tensor, rivals: int) -> Tensor:
+    """Return the index in `gains` of the best of each run of `rivals`."""
+    firsts = torch.arange(0, len(gains), rivals, device=gains.device)
+    return firsts + _standings(gains, rivals)[:, 0]
+
+
+def _standings(gains: Tensor, rivals: int) -> Tensor:
     """Return each run of `rivals` as numbers within it, the strongest first.
 
     Opposite starts tie on a symmetric model. The earlier one wins, and not the batch's rounding.
@@ -165,5 +171,5 @@ def standings(gains: Tensor, rivals: int) -> Tensor:
 
 def _in_the_race(gains: Tensor, rivals: int, laps: int) -> Tensor:
     heats = laps.bit_length()
-    places = standings(gains, rivals).argsort(dim=1)
+    places = _standings(gains, rivals).argsort(dim=1)
     return places.flatten() < math.ceil(rivals / 2**heats)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vaeaudit.attacks.scene import Scene
-from vaeaudit.attacks.search import standings
+from vaeaudit.attacks.search import strongest
 from vaeaudit.attacks.suite import ATTACKS
 from vaeaudit.engine import curves
 from vaeaudit.engine.checks import search_checks
@@ -112,8 +112,7 @@ class Auditor:
         counted = hunt.counted.cpu().numpy()
         if attack.starts > 1:
             # The search ranked the starts in its own precision.
-            strongest = standings(columns["omega"], attack.starts)[:, 0].numpy()
-            counted = np.arange(0, len(rows), attack.starts) + strongest
+            counted = strongest(columns["omega"], attack.starts).numpy()
         numbers = np.arange(len(rows))
         labels = pd.DataFrame(
             attack.case.model_dump()

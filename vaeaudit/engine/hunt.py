@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vaeaudit.attacks.attack import Attack
 from vaeaudit.attacks.probes import half_is_harmless, without_gradients
-from vaeaudit.attacks.search import Found, search, standings
+from vaeaudit.attacks.search import Found, search, strongest
 from vaeaudit.batching import Columns
 from vaeaudit.engine.plan import Effort
 from vaeaudit.engine.work import Work
@@ -51,7 +51,7 @@ class Hunt:
         self.found = Found(
             **self.on("search", everything, lambda rows: vars(attack.find(rows)), attack.starts)
         )
-        self.counted += standings(self.found.gain, attack.starts)[:, 0]
+        self.counted = strongest(self.found.gain, attack.starts)
 
     def on(
         self, name: str, rows: Tensor, compute: Callable[[Tensor], Columns], together: int = 1
