@@ -15,7 +15,7 @@ from vaeaudit.adapters.registry import origin_of
 from vaeaudit.hashing import hash_arrays, hash_path
 from vaeaudit.result.record import ModelInfo
 
-_PACKAGES = ("torch", "numpy", "pandas", "pillow", "pytorch-msssim", "diffusers", "pythae")
+_PACKAGES = ("torch", "numpy", "pandas", "pillow", "diffusers", "pythae")
 
 
 def weights_sha256(adapter: Adapter) -> str:
