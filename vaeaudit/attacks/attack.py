@@ -75,7 +75,7 @@ class Attack(ABC):
         )
 
     def objective(self, half: bool = False) -> Objective:
-        return Objective(self.gain, self.batches, half)
+        return Objective(self.gain, self.batches, self.scene.winograd, half)
 
     def region(self, rows: Tensor) -> Region:
         x = self.scene.inputs[self.reference[rows]]

@@ -1,13 +1,13 @@
 """The paper's eq. 4: the directions in which a small change moves the code most."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from vaeaudit.attacks.objective import Objective
 from vaeaudit.attacks.threat import Region, unit
-from vaeaudit.batching import Batches
 from vaeaudit.passes import flat
 
 #: RMS change per value in a finite difference: far above rounding, far below any curvature.
@@ -18,7 +18,7 @@ def leading_directions(
     outputs: Callable[[Tensor, Tensor], Tensor],
     region: Region,
     guesses: Tensor,
-    batches: Batches,
+    objective: Objective,
     *,
     rounds: int,
 ) -> Tensor:
@@ -30,6 +30,7 @@ def leading_directions(
     Args:
         outputs: (inputs, their places in `region`) -> (batch, outputs).
         guesses: Random vectors, (inputs, vectors, values). The result has this shape.
+        objective: Says how the model is run. Its gain is not used.
     """
     count, vectors, values = guesses.shape
     places = torch.arange(count, device=guesses.device)
@@ -37,7 +38,7 @@ def leading_directions(
     around = region[owners]
     free = (around.low < around.high).view_as(guesses)
     with torch.no_grad():
-        centre = batches.map(lambda part: outputs(region.x[part], places[part]), count)
+        centre = objective.batches.map(lambda part: outputs(region.x[part], places[part]), count)
 
     # The gradient of ½‖f(x + hv) − f(x)‖² is h·JᵀJ·v, up to curvature.
     def moved(x: Tensor, rows: Tensor) -> Tensor:
@@ -46,7 +47,7 @@ def leading_directions(
     basis = _orthonormal(guesses * free)
     for _ in range(rounds):
         x = around.inputs(PROBE * values**0.5 * basis.flatten(0, 1))
-        gradient = Objective(moved, batches).slopes(x, owners)[1] * region.space.scale
+        gradient = replace(objective, gain=moved).slopes(x, owners)[1] * region.space.scale
         images = flat(gradient).view_as(basis).nan_to_num(0, 0, 0) * free
         images = unit(images.flatten(1)).view_as(basis)
         # Within the subspace, turn to the vectors that JᵀJ stretches most, and put them first.

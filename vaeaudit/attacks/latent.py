@@ -80,7 +80,7 @@ class Unsupervised(Attack):
             lambda x, _: infer(self.scene.adapter, x, self.case.k_a).code().mean,
             self.region(firsts),
             guesses,
-            self.batches,
+            self.objective(),
             rounds=self.ROUGH if self.scene.settings.refine else self.EXACT,
         )
         order = torch.arange(self.starts, device=rows.device)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from vaeaudit.batching import Batches, Columns
 from vaeaudit.hardware import half_precision
+from vaeaudit.winograd import Winograd
 
 #: (inputs, their row numbers in the attack) -> the attacker's gain on each; 0 without an attack.
 Gain = Callable[[Tensor, Tensor], Tensor]
@@ -17,6 +18,8 @@ Gain = Callable[[Tensor, Tensor], Tensor]
 class Objective:
     gain: Gain
     batches: Batches
+    #: Speeds up gradients. Values without them are for comparing, and get torch's own kernels.
+    winograd: Winograd
     #: Run the model in bfloat16.
     half: bool = False
 
@@ -34,7 +37,8 @@ class Objective:
                     gain = self.gain(inputs, rows[part])
                 return {"gain": gain.detach(), "gradient": gradient_of(gain.sum(), inputs)}
 
-        both = self.batches.columns(of_batch, len(x))
+        with self.winograd.in_use():
+            both = self.batches.columns(of_batch, len(x))
         return both["gain"], both["gradient"]
 
 

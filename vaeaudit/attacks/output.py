@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from vaeaudit.attacks.attack import Attack
-from vaeaudit.attacks.objective import Objective
 from vaeaudit.attacks.search import Found, Pace, search, strongest
 from vaeaudit.batching import Batches
 from vaeaudit.metrics.similarity import is_image, msssim, squared_error
@@ -32,7 +31,7 @@ class Output(Attack):
     def find(self, rows: Tensor) -> Found:
         # MS-SSIM is flat where two images are alike, so the squared change leads the way out.
         # Which way it goes is a matter of luck, so the opposite way runs against it.
-        squared = Objective(self._squared_change, self.batches, self.half)
+        squared = replace(self.objective(self.half), gain=self._squared_change)
         steps = torch.full_like(rows, min(self.OPENING_STEPS, self.max_steps // 2))
         start = self.noise(rows, "start")
         found = search(squared, self.region(rows), rows, start, steps=steps, pace=Pace())

@@ -11,6 +11,7 @@ from vaeaudit.batching import Batches
 from vaeaudit.data.inputs import Space
 from vaeaudit.metrics.divergence import Code
 from vaeaudit.settings import Settings
+from vaeaudit.winograd import Winograd
 
 #: A posterior is sharp under this median standard deviation, as in latent diffusion's VAEs.
 SHARP = 0.02
@@ -53,6 +54,7 @@ class Scene:
     #: For gradients through the encoder, and through the whole model.
     encoder_batches: Batches
     model_batches: Batches
+    winograd: Winograd
     alarm: KnownAlarm | None = None
 
     @property

@@ -13,6 +13,7 @@ from vaeaudit.metrics.divergence import Code
 from vaeaudit.metrics.similarity import is_image, msssim, squared_error
 from vaeaudit.passes import infer
 from vaeaudit.settings import Settings
+from vaeaudit.winograd import Winograd
 
 #: A latent is active if its mean varies by more than this over inputs (Burda et al. 2016).
 ACTIVE_VARIANCE = 0.01
@@ -59,6 +60,7 @@ def set_scene(subject: Subject, draw: Draw, settings: Settings) -> Scene:
         reconstructions={k: clean[str(k)] for k in depths},
         encoder_batches=subject.batches(footprint.encoder),
         model_batches=model_batches,
+        winograd=Winograd(adapter),
     )
 
 
