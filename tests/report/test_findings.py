@@ -7,6 +7,7 @@ from tests.models import LinearVAE
 from tests.report.reading import both_reports, with_samples
 from vaeaudit.report.breaking import broken, smallest_radii
 from vaeaudit.report.findings import check_lines, conclusion
+from vaeaudit.report.radius import against_radius
 from vaeaudit.result.record import Check
 
 
@@ -122,3 +123,13 @@ def test_noise_beside_stealth_must_escape_the_alarm_too():
     stealth, noise = result.record.summaries
     assert noise.figures["detected"].mean == 1 and broken(result, noise).any()
     assert not broken(result, noise, stealth).any()
+
+
+def test_the_table_of_radii_counts_noise_under_stealths_rule_too():
+    model = LinearVAE()
+    settings = {"references": 4, "targets": 1, "radius": (20, 30), "calibration": 40}
+    result = vaeaudit.audit(model, model.data(60), attack="stealth", **settings)
+    counts = {
+        row.cells[0]: row.cells[-1] for row in against_radius(result, brief=True).blocks[0].rows
+    }
+    assert counts["noise"] == "4 of 4" and counts["noise, without an alarm"] == "0 of 4"

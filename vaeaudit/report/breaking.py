@@ -85,9 +85,11 @@ def gravity(hit: pd.Series, case: Case) -> tuple[float, ...]:
     return min(share, 0.5), -case.radius if share else case.radius, share
 
 
-def smallest_radii(result: Result, sweep: list[Summary]) -> pd.Series:
+def smallest_radii(
+    result: Result, sweep: list[Summary], judged_as: Case | None = None
+) -> pd.Series:
     """Return, by reference, the smallest radius of `sweep` that breaks it, or NaN."""
-    breaking = {s.radius: broken(result, s).map({True: s.radius}) for s in sweep}
+    breaking = {s.radius: broken(result, s, judged_as).map({True: s.radius}) for s in sweep}
     return pd.DataFrame(breaking, dtype=float).min(axis=1)
 
 

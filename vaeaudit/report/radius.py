@@ -17,11 +17,16 @@ def against_radius(result: Result, *, brief: bool) -> Section:
     radii = cases.radii(record)
     if len(radii) < 2:
         return Section("", [])
+    stealth = {s.k_a: s for s in record.summaries if s.attack == "stealth"}
     rows = []
     for sweep in sorted(_sweeps(record.summaries), key=lambda s: is_concealing(s[0])):
-        smallest = smallest_radii(result, sweep)
-        counts = [f"{(smallest <= r).sum()} of {len(smallest)}" for r in radii]
-        rows.append(Row([_name(record, sweep), *counts]))
+        rules: dict[str, Summary | None] = {"": None}
+        if sweep[0].attack == "noise" and sweep[0].k_a in stealth:
+            rules["without an alarm"] = stealth[sweep[0].k_a]
+        for condition, judged_as in rules.items():
+            smallest = smallest_radii(result, sweep, judged_as)
+            counts = [f"{(smallest <= r).sum()} of {len(smallest)}" for r in radii]
+            rows.append(Row([cases.joined(_name(record, sweep), condition), *counts]))
     blocks: list[Block] = [] if brief else [Charts(_charts(record))]
     blocks.append(Table(["Broken within radius", *map(radius_text, radii)], rows))
     if brief:
