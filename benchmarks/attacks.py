@@ -17,21 +17,20 @@ from benchmarks.contest import Ladder, contest
 from benchmarks.standings import plot, table
 
 LADDERS = {
-    "demo": Ladder((5, 10, 15), (10, 15, 25, 50, 100), (25,), restarts=6, authors=10),
-    "nvae": Ladder((5, 10), (5, 10, 25, 100), (10, 25), authors=1),
-    # One pair of the authors' procedure would take as long as three of these cells.
-    "sd": Ladder((25,), (25, 100), (25,), replay=False),
+    "demo": Ladder((5, 10, 15, 25), (10, 15, 25, 50, 100), (25,), restarts=6, authors=10),
+    "nvae": Ladder((5, 10, 15), (5, 10, 15, 25, 50, 100), (10, 25), authors=1),
+    "sd": Ladder((30, 60), (50, 100), (25,), authors=1, replay=False),
 }
 QUICK = Ladder((), (10, 100), (10,))
-#: References and targets of `supervised`, and references of the other attacks.
-COUNTS = {"demo": (50, 10, 50), "nvae": (8, 2, 16), "sd": (2, 1, 1)}
-QUICK_COUNTS = (2, 2, 4)
+#: References and targets of `supervised`, and references of `unsupervised` and of `output`.
+COUNTS = {"demo": (50, 10, 50, 50), "nvae": (8, 2, 16, 16), "sd": (2, 2, 8, 3)}
+QUICK_COUNTS = (2, 2, 4, 4)
 
 
 def measured(model, task, options):
-    references, targets, alone = QUICK_COUNTS if options.quick else COUNTS[model]
-    if TASKS[task]["attack"] != "supervised":
-        references, targets = alone, 1
+    *pairs, unsupervised, output = QUICK_COUNTS if options.quick else COUNTS[model]
+    rows = {"supervised": pairs, "unsupervised": (unsupervised, 1), "output": (output, 1)}
+    references, targets = rows[TASKS[task]["attack"]]
     ladder = replace(QUICK, replay=LADDERS[model].replay) if options.quick else LADDERS[model]
     counts = {"references": references, "targets": targets}
     with cell(model, device=options.device, **counts, **TASKS[task]) as ready:

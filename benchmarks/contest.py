@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from benchmarks import peers
-from benchmarks.model_cost import floor_seconds, recorded_passes, replayed_seconds
+from benchmarks.model_cost import floor_seconds, recorded_passes, replayed_seconds, winograd_speed
 from benchmarks.timing import timed
 from vaeaudit.attacks.suite import ATTACKS
 
@@ -63,6 +63,7 @@ def contest(cell, ladder):
         half = enter_ours(DEFAULT).attack.half
     decodes = cell.case.attack == "output"
     outcome = {"bfloat16": half, "floor": floor_seconds(cell, passes, decodes, half)}
+    outcome["winograd"] = winograd_speed(cell, batch, decodes)
     if ladder.replay:
         outcome["in_model"] = replayed_seconds(cell, passes, decodes) / entries[-1]["seconds"]
     if half:

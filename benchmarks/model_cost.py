@@ -1,7 +1,7 @@
 """What an attack's passes through the model cost by themselves."""
 
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from unittest.mock import patch
 
 import torch
@@ -30,6 +30,17 @@ def replayed_seconds(cell, passes, decodes):
     return timed(lambda: [_bare_pass(cell, decodes, *one) for one in passes])[1]
 
 
+def winograd_speed(cell, count, decodes):
+    """Return how many times as fast a gradient of `count` inputs is with our convolutions."""
+    plain, ours = (
+        min(
+            timed(partial(_bare_pass, cell, decodes, count, True, False, fast))[1] for _ in range(3)
+        )
+        for fast in (False, True)
+    )
+    return plain / ours
+
+
 def floor_seconds(cell, passes, decodes, half):
     """Return the FLOPs of `passes` over the machine's rate for large matrix products."""
     flops = {}
@@ -48,10 +59,11 @@ def matrix_rate(device, dtype):
     return 2 * side**3 / min(timed(lambda: matrix @ matrix)[1] for _ in range(5))
 
 
-def _bare_pass(cell, decodes, count, gradient, half):
+def _bare_pass(cell, decodes, count, gradient, half, winograd=True):
     inputs = cell.scene.inputs
     x = inputs[torch.arange(count) % len(inputs)].requires_grad_(gradient)
-    with torch.set_grad_enabled(gradient):
+    kernels = cell.scene.winograd.in_use() if gradient and winograd else nullcontext()
+    with torch.set_grad_enabled(gradient), kernels:
         with half_precision(x.device, half):
             inference = infer(cell.subject.adapter, x, cell.case.k_a)
             code = inference.code()

@@ -22,8 +22,8 @@ def strengths(task, entries):
 def table(cells):
     lines = [
         "| Model | Attack | Strength | Fastest peer at the mark | Speed, default "
-        "| Speed, to the mark | In the model | Floor |",
-        "|---" * 8 + "|",
+        "| Speed, to the mark | Of which Winograd | In the model | Floor |",
+        "|---" * 9 + "|",
     ]
     speeds, notes = {"default": [], "to the mark": [], "default in float32": []}, []
     for (model, task), cell in cells.items():
@@ -40,6 +40,7 @@ def table(cells):
             f"| {model}{', bfloat16' * cell['bfloat16']} | {task} | {default['strength']:.1%} "
             f"| {peer['name']}, {peer['setting']} | {speeds['default'][-1]:.1f}× "
             + (f"| {speeds['to the mark'][-1]:.1f}× " if quickest else "| not reached ")
+            + f"| {cell['winograd']:.1f}× "
             + (f"| {cell['in_model']:.0%} " if "in_model" in cell else "| ")
             + f"| {cell['floor'] / default['seconds']:.0%} |"
         )
@@ -78,8 +79,17 @@ def _fastest_at_mark(entries):
 
 
 def _notes(model, task, cell, entries, default):
+    peer = next(e for e in entries if (e["name"], e["setting"]) == (AUTO_PGD, "100 steps"))
+    in_time = [e for e in entries if e["name"] == OURS and e["seconds"] <= peer["seconds"]]
+    if (model, task) == ("sd", "unsupervised-l2") and in_time:
+        ours = max(in_time, key=lambda entry: entry["seconds"])
+        ratios = [a / b for a, b in zip(ours["gains"], peer["gains"], strict=True)]
+        yield (
+            f"sd, unsupervised-l2, {ours['setting']}: {geometric_mean(ratios):.2f}× the Ω of "
+            f"100-step Auto-PGD in {ours['seconds'] / peer['seconds']:.0%} of its time. "
+            f"By reference: {', '.join(f'{ratio:.2f}' for ratio in ratios)}."
+        )
     if (model, task) == ("demo", "supervised-l2"):
-        peer = next(e for e in entries if (e["name"], e["setting"]) == (AUTO_PGD, "100 steps"))
         yield (
             f"demo, supervised-l2: {default['strength'] / peer['strength']:.2%} of 100-step "
             f"Auto-PGD's gain in {default['seconds'] / peer['seconds']:.1%} of its time."
