@@ -21,7 +21,7 @@ _TILE, _PATCH = 4, 6
 #: Where the polynomials are evaluated, besides at infinity. These round least.
 _POINTS = (0.0, 1.0, -1.0, 2.0, -0.5)
 #: With fewer channels, the transforms cost as much as they save.
-_FEWEST_CHANNELS = 64
+_FEWEST_CHANNELS = 128
 #: Tiles that are worked on at once, so that they stay in the cache.
 _TILES_AT_ONCE = 256
 

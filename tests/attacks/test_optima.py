@@ -108,3 +108,18 @@ def test_a_sharp_posterior_still_reaches_its_largest_shift():
     assert model.variance.sqrt().median() < SHARP
     whitened = model.jacobian / model.variance.sqrt()[:, None]
     assert omega == pytest.approx(0.5 * float(torch.linalg.matrix_norm(whitened, 2)) ** 2, rel=1e-3)
+
+
+@pytest.mark.parametrize("attack", ["supervised", "output"])
+def test_annealing_on_a_sharp_posterior_ends_at_the_optimum(attack):
+    model = LinearVAE(sigma=0.01)
+    rows, clean = audited(model, attack=attack, radius=0.5)
+    a = whitened(model)
+    if attack == "output":
+        top = float(torch.linalg.matrix_norm(model.weight @ model.jacobian, 2))
+        np.testing.assert_allclose(rows["rmse_recon"], 0.5 * top / 8**0.5, rtol=0.01)
+        return
+    for row in rows.itertuples():
+        b = a @ (clean[row.target] - clean[row.reference])
+        most = (b @ b - np.sum((a @ nearest_in_ball(a, b, 0.5) - b) ** 2)) / 2
+        assert row.target_skl_before - row.target_skl == pytest.approx(most, rel=0.01)

@@ -29,8 +29,8 @@ def frozen(*layers):
 @pytest.mark.parametrize("bias", [True, False])
 def test_values_and_gradients_are_those_of_a_convolution_in_float64(shape, bias):
     torch.manual_seed(0)
-    model = frozen(nn.Conv2d(64, 72, 3, padding=1, bias=bias), nn.SiLU(inplace=True))
-    x = torch.randn(shape[0], 64, *shape[1:])
+    model = frozen(nn.Conv2d(128, 136, 3, padding=1, bias=bias), nn.SiLU(inplace=True))
+    x = torch.randn(shape[0], 128, *shape[1:])
 
     with Winograd(model).in_use():
         assert products(model, x) >= {"aten.bmm"}
@@ -53,7 +53,7 @@ def test_values_and_gradients_are_those_of_a_convolution_in_float64(shape, bias)
     ids=str,
 )
 def test_other_convolutions_are_left_to_torch(options):
-    model, x = frozen(nn.Conv2d(128, 64, 3, **{"padding": 1} | options)), torch.randn(1, 128, 8, 8)
+    model, x = frozen(nn.Conv2d(256, 128, 3, **{"padding": 1} | options)), torch.randn(1, 256, 8, 8)
 
     with Winograd(model).in_use():
         assert products(model, x) == {"aten.convolution"}
@@ -64,7 +64,7 @@ def test_a_layer_that_changes_its_weight_before_use_keeps_its_meaning():
         def forward(self, x):
             return self._conv_forward(x, self.weight / self.weight.std(), self.bias)
 
-    model, x = frozen(Standardised(64, 64, 3, padding=1)), torch.randn(1, 64, 8, 8)
+    model, x = frozen(Standardised(128, 128, 3, padding=1)), torch.randn(1, 128, 8, 8)
     expected = model(x)
 
     with Winograd(model).in_use():
@@ -72,7 +72,7 @@ def test_a_layer_that_changes_its_weight_before_use_keeps_its_meaning():
 
 
 def test_layers_that_run_again_in_the_backward_pass_give_the_same_gradient():
-    model, x = frozen(nn.Conv2d(64, 64, 3, padding=1), nn.Tanh()), torch.randn(2, 64, 8, 8)
+    model, x = frozen(nn.Conv2d(128, 128, 3, padding=1), nn.Tanh()), torch.randn(2, 128, 8, 8)
 
     with Winograd(model).in_use():
         again = output_and_gradient(lambda x: checkpoint(model, x, use_reentrant=False), x)
@@ -80,17 +80,17 @@ def test_layers_that_run_again_in_the_backward_pass_give_the_same_gradient():
 
 
 def test_the_model_is_as_it_was_even_after_an_error():
-    model = frozen(nn.Conv2d(64, 64, 3, padding=1))
+    model = frozen(nn.Conv2d(128, 128, 3, padding=1))
 
     with pytest.raises(RuntimeError, match="channels"), Winograd(model).in_use():
         model(torch.randn(1, 5, 8, 8))
 
-    assert products(model, torch.randn(1, 64, 8, 8)) == {"aten.convolution"}
+    assert products(model, torch.randn(1, 128, 8, 8)) == {"aten.convolution"}
 
 
 def test_kernels_that_would_crowd_the_memory_are_not_made(monkeypatch):
-    model = frozen(nn.Conv2d(64, 64, 3, padding=1))
+    model = frozen(nn.Conv2d(128, 128, 3, padding=1))
     monkeypatch.setattr(winograd, "total_memory", lambda: 10 * model[0].weight.nbytes)
 
     with Winograd(model).in_use():
-        assert products(model, torch.randn(1, 64, 8, 8)) == {"aten.convolution"}
+        assert products(model, torch.randn(1, 128, 8, 8)) == {"aten.convolution"}

@@ -4,6 +4,8 @@ from torch.distributions import Normal
 
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
+from vaeaudit.attacks.latent import Unsupervised
+from vaeaudit.attacks.pace import Pace
 from vaeaudit.cli.demo import IMAGES, MODEL
 
 
@@ -76,10 +78,6 @@ def test_too_few_steps_fail_the_convergence_check():
 
 
 def test_a_search_that_stops_early_is_mended(monkeypatch):
-    from dataclasses import replace
-
-    from vaeaudit.attacks.latent import Unsupervised
-
     model = LinearVAE(features=30, latents=12, sigma=2.0)
 
     def omega_and_status():
@@ -89,6 +87,6 @@ def test_a_search_that_stops_early_is_mended(monkeypatch):
         return record.summaries[0].figures["omega"].mean, status
 
     best, _ = omega_and_status()
-    monkeypatch.setattr(Unsupervised, "pace", replace(Unsupervised.pace, tolerance=10))
+    monkeypatch.setattr(Unsupervised, "choose_pace", lambda self: Pace(tolerance=10))
     monkeypatch.setattr(Unsupervised, "start", lambda self, rows: self.noise(rows, "start"))
     assert omega_and_status() == (pytest.approx(best, rel=0.05), "mended")

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from vaeaudit.attacks.objective import Objective
+from vaeaudit.attacks.pace import Pace
 from vaeaudit.attacks.scene import Scene
-from vaeaudit.attacks.search import Found, Pace, search
+from vaeaudit.attacks.search import Found, search
 from vaeaudit.attacks.threat import NORMS, Region
 from vaeaudit.batching import Batches
 from vaeaudit.randomness import normal_rows
@@ -19,8 +20,6 @@ FIRST_SEARCH = 200
 class Attack(ABC):
     """The rows of one input are consecutive, and `find` must get them together."""
 
-    pace = Pace()
-
     def __init__(self, scene: Scene, case: Case) -> None:
         self.scene, self.case = scene, case
         #: Of each row, as an index into the clean inputs.
@@ -29,6 +28,12 @@ class Attack(ABC):
         self.codes = scene.top_codes(case.k_a)
         #: Search in bfloat16.
         self.half = False
+        self.sharp = scene.is_sharp(case.k_a)
+        self.pace = self.choose_pace()
+
+    def choose_pace(self) -> Pace:
+        """Return the pace that did best on the benchmark's tuning inputs."""
+        return Pace()
 
     @property
     def attacked(self) -> Tensor:

@@ -5,6 +5,7 @@ from torch.nn.functional import softplus
 
 from vaeaudit.attacks.attack import Attack
 from vaeaudit.attacks.latent import Supervised
+from vaeaudit.attacks.pace import Pace
 from vaeaudit.attacks.scene import KnownAlarm
 from vaeaudit.batching import Batches
 
@@ -27,6 +28,9 @@ class Stealth(_Informed, Supervised):
     PRICE = 2.0
     #: Over this many spreads the price sets in. A sharp corner would stall the search.
     SOFTNESS = 0.03
+
+    def choose_pace(self) -> Pace:
+        return Pace()
 
     def gain(self, x: Tensor, rows: Tensor) -> Tensor:
         reference = self.reference[rows]

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from vaeaudit.attacks.attack import Attack
 from vaeaudit.attacks.directions import leading_directions
+from vaeaudit.attacks.pace import Pace
 from vaeaudit.attacks.scene import Scene
-from vaeaudit.attacks.search import Found, Pace, search, strongest
-from vaeaudit.metrics.divergence import skl, skl_terms
+from vaeaudit.attacks.search import Found, search, strongest
+from vaeaudit.metrics.divergence import Code, skl
 from vaeaudit.passes import infer
 from vaeaudit.result.record import Case
 
@@ -18,8 +19,6 @@ class Supervised(Attack):
     """Move the code of each reference to that of each target: the paper's eq. 3."""
 
     target: Tensor
-    #: On a smooth objective over a round ball, a step that cools early gets as far in fewer steps.
-    BRISK = Pace(first_step=2, shrink=0.7, cooling=4, tolerance=0.004, momentum=0.65)
 
     def __init__(self, scene: Scene, case: Case) -> None:
         super().__init__(scene, case)
@@ -27,8 +26,22 @@ class Supervised(Attack):
         self.before = torch.cat(
             [skl(self.codes[r[None]], self.codes[scene.targets]) for r in scene.references]
         )
-        if (case.attack, case.norm) == ("supervised", "l2") and not scene.is_sharp(case.k_a):
-            self.pace = self.BRISK
+
+    def choose_pace(self) -> Pace:
+        if self.case.norm == "linf":
+            return Pace(momentum=0.4, promise=1)
+        if self.sharp:
+            return Pace(first_step=0.6, shrink=0.8, cooling=30, annealing=50, momentum=0.6)
+        # On a smooth objective over a round ball, a step that cools early gets as far sooner.
+        return Pace(
+            first_step=2,
+            shrink=0.7,
+            cooling=4,
+            momentum=0.55,
+            sideways=0.3,
+            tolerance=0.004,
+            promise=1,
+        )
 
     @property
     def rows_per_input(self) -> int:
@@ -42,19 +55,19 @@ class Supervised(Attack):
 class Unsupervised(Attack):
     """Move the code as far as it goes, from ± the solutions of the paper's eq. 4."""
 
-    pace = Pace(first_step=2, shrink=0.7, cooling=8, momentum=0.7)
     #: Rounds of subspace iteration for a start, and for eq. 4 as the final answer.
     ROUGH, EXACT = 2, 30
-    SHARP_PACE = Pace(first_step=0.5, shrink=0.85, cooling=60, momentum=0.7)
-    OPENING_PACE = Pace(first_step=0.7, shrink=0.85, cooling=60, tolerance=0)
-    OPENING_STEPS = 10
-    TEMPER = 0.3
+    OPENING_PACE = Pace(
+        first_step=0.7, shrink=0.85, cooling=60, momentum=0.7, tolerance=0, first_heat=8
+    )
+    OPENING_STEPS = 30
+    #: The power of the posterior's precision that weights a shift in the opening. In Ω it is 1.
+    TEMPER = 0.2
 
-    def __init__(self, scene: Scene, case: Case) -> None:
-        super().__init__(scene, case)
-        self.sharp = scene.is_sharp(case.k_a)
+    def choose_pace(self) -> Pace:
         if self.sharp:
-            self.pace = self.SHARP_PACE
+            return Pace(first_step=0.3, shrink=0.8, cooling=30, annealing=40, tolerance=0.01)
+        return Pace(first_step=2, shrink=0.7, cooling=8, momentum=0.6, sideways=0.5, first_heat=3)
 
     @property
     def rows_per_input(self) -> int:
@@ -69,7 +82,7 @@ class Unsupervised(Attack):
         return super().max_steps if self.scene.settings.refine else 0
 
     def gain(self, x: Tensor, rows: Tensor) -> Tensor:
-        return self._terms(x, rows).sum(dim=1)
+        return skl(*self._codes(x, rows))
 
     def start(self, rows: Tensor) -> Tensor:
         firsts = rows[:: self.starts]
@@ -90,17 +103,16 @@ class Unsupervised(Attack):
     def climb(self, rows: Tensor, start: Tensor) -> Found:
         objective, region = self.objective(self.half), self.region(rows)
         steps = torch.full_like(rows, self.first_steps)
-        if not self.sharp or self.max_steps < 2 * self.OPENING_STEPS:
+        opening = min(self.OPENING_STEPS, self.max_steps // 2) if self.sharp else 0
+        if not opening:
             pace = replace(self.pace, rivals=self.starts)
             return search(objective, region, rows, start, steps=steps, pace=pace)
 
-        # Ω of a sharp posterior soon sits in one or two latents, and its gradient then sees no
-        # other. A concave sum first lets many grow, so that the most promising ones take over.
+        # On a sharp posterior, Ω's gradient only narrows the variance of whichever latents lead,
+        # until the model's floor stops it. What then counts is how far their means have moved,
+        # so the opening looks for latents that move far.
         tempered = replace(objective, gain=self._tempered)
-        # Under a low cap, the steps are better spent on the winner than on choosing it.
-        heat = min(self.OPENING_PACE.first_heat, max(1, self.max_steps // 50))
-        pace = replace(self.OPENING_PACE, rivals=self.starts, first_heat=heat)
-        opening = self.OPENING_STEPS
+        pace = replace(self.OPENING_PACE, rivals=self.starts)
         found = search(tempered, region, rows, start, steps=steps.clamp_max(opening), pace=pace)
         best = strongest(found.gain, self.starts)
         found.gain = objective.values(region.inputs(found.delta), rows)
@@ -110,8 +122,8 @@ class Unsupervised(Attack):
         return found
 
     def _tempered(self, x: Tensor, rows: Tensor) -> Tensor:
-        return ((1 + self._terms(x, rows)) ** self.TEMPER - 1).sum(dim=1)
+        code, clean = self._codes(x, rows)
+        return ((code.mean - clean.mean) / code.std**self.TEMPER).square().sum(dim=1)
 
-    def _terms(self, x: Tensor, rows: Tensor) -> Tensor:
-        code = infer(self.scene.adapter, x, self.case.k_a).code()
-        return skl_terms(code, self.codes[self.reference[rows]])
+    def _codes(self, x: Tensor, rows: Tensor) -> tuple[Code, Code]:
+        return infer(self.scene.adapter, x, self.case.k_a).code(), self.codes[self.reference[rows]]

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from vaeaudit.attacks.attack import Attack
-from vaeaudit.attacks.search import Found, Pace, search, strongest
+from vaeaudit.attacks.pace import Pace
+from vaeaudit.attacks.search import Found, search, strongest
 from vaeaudit.batching import Batches
 from vaeaudit.metrics.similarity import is_image, msssim, squared_error
 from vaeaudit.passes import infer
@@ -15,9 +16,23 @@ from vaeaudit.passes import infer
 class Output(Attack):
     """Maximise the squared change of the reconstruction; on images, then minimise its MS-SSIM."""
 
-    #: This objective has many local optima, and long steps for longer find better ones.
-    pace = Pace(first_step=1.5, shrink=0.7, cooling=10, tolerance=0.003)
     OPENING_STEPS = 3
+
+    def choose_pace(self) -> Pace:
+        if self.sharp:
+            return Pace(
+                first_step=0.9, shrink=0.8, cooling=40, annealing=90, momentum=0.6, tolerance=0.005
+            )
+        # This objective has many local optima, and long steps for longer find better ones.
+        return Pace(
+            first_step=2.5,
+            shrink=0.7,
+            cooling=6,
+            momentum=0.4,
+            sideways=0.5,
+            tolerance=0.005,
+            first_heat=2,
+        )
 
     @property
     def batches(self) -> Batches:

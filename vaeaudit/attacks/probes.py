@@ -82,7 +82,7 @@ def succeeds_without_budget(attack: Attack, rows: Tensor, start: Tensor) -> Tens
     goal = 0.5 * objective.values(region.inputs(swap), rows)
     wide = replace(region, radius=max(region.radius, float(region.size(swap).max())))
     steps = torch.full_like(rows, _UNBOUNDED_STEPS)
-    pace = replace(attack.pace, first_step=0.5, tolerance=0)
+    pace = replace(attack.pace, first_step=0.5, annealing=0, tolerance=0)
     # Where the swap gains nothing, or is not finite, it proves nothing.
     goal = torch.where(goal > 0, goal, -torch.inf)
     return search(objective, wide, rows, start, steps=steps, pace=pace, goal=goal).gain >= goal

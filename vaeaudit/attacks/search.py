@@ -7,31 +7,10 @@ import torch
 from torch import Tensor
 
 from vaeaudit.attacks.objective import Objective
+from vaeaudit.attacks.pace import Pace
 from vaeaudit.attacks.threat import Memory, Region
 from vaeaudit.passes import flat
 
-
-@dataclass(frozen=True)
-class Pace:
-    """How a search moves and when it stops."""
-
-    #: The first step, in radii.
-    first_step: float = 1.0
-    #: What the step is multiplied by after a move that lost.
-    shrink: float = 0.6
-    #: Steps after which the longest allowed step is a quarter of the first.
-    cooling: float = 16
-    #: A sample stops when its last third of steps added less than this share of its gain.
-    tolerance: float = 0.002
-    #: Of so many consecutive samples only the best counts, so the weaker ones stop early.
-    rivals: int = 1
-    #: After so many steps, and at each doubling of them, the weaker half of the rivals stops.
-    first_heat: int = 4
-    momentum: float = 0.5
-
-
-#: What the step is multiplied by after a move that gained.
-GROW = 1.1
 _SHORTEST_WINDOW = 4
 _SHORTEST_STEP = 1e-6
 _TIE = 1e-5
@@ -94,8 +73,7 @@ def search(
     live = torch.arange(count, device=rows.device)
     delta = start
     memory: Memory = ()
-    first_step = pace.first_step * region.radius
-    size = start.new_full((count,), first_step)
+    size = start.new_full((count,), pace.first_step)
     previous = found.gain.clone()
     while True:
         step = len(history)
@@ -112,8 +90,7 @@ def search(
         history.append(found.gain.clone())
 
         best = found.gain[live]
-        size = size * torch.where(sound & (gain > previous), GROW, pace.shrink)
-        size = size.clamp_max(first_step / (1 + step / pace.cooling) ** 2)
+        size = pace.next_size(size, sound & (gain > previous), step, steps[live])
         # A budget may be far wider than the hill. A move that lost most of the gain is undone.
         overshot = ~sound | (best - gain > 0.5 * best.abs())
         if overshot.any():
@@ -123,11 +100,16 @@ def search(
         best_gradient[live[better & sound]] = gradient[better & sound]
 
         going = step < steps[live]
-        if pace.tolerance and step >= _SHORTEST_WINDOW:
-            slack = pace.tolerance * best.abs()
-            rising = best - history[-1 - max(_SHORTEST_WINDOW, step // 3)][live] > slack
+        slack = pace.tolerance * best.abs()
+        if pace.tolerance and step:
+            promised = (gradient * (region.furthest(gradient) - delta)).sum(dim=1)
+            # A lower point may be level too, and says nothing of the best one.
+            going &= (promised >= pace.promise * slack) | (best - gain > slack)
+        if pace.tolerance and step >= pace.annealing + _SHORTEST_WINDOW:
+            window = max(_SHORTEST_WINDOW, (step - pace.annealing) // 3)
+            rising = best - history[-1 - window][live] > slack
             # While the step is too long to stay near the best point, no rise proves nothing.
-            bouncing = (best - gain > 3 * slack) & (size > _SHORTEST_STEP * first_step)
+            bouncing = (best - gain > 3 * slack) & (size > _SHORTEST_STEP)
             going &= rising | bouncing
         if goal is not None:
             going &= best < goal[live]
@@ -142,10 +124,10 @@ def search(
             size, previous, overshot = size[kept], previous[kept], overshot[kept]
             memory = tuple(part[kept] for part in memory)
 
-        moved, kept_memory = region.step(delta, gradient, size[:, None], memory, pace.momentum)
+        moved, kept_memory = region.step(delta, gradient, size[:, None], memory, pace)
         if memory and overshot.any():
             moved[overshot], fresh = region[overshot].step(
-                delta[overshot], gradient[overshot], size[overshot, None], (), pace.momentum
+                delta[overshot], gradient[overshot], size[overshot, None], (), pace
             )
             for part, reset in zip(kept_memory, fresh, strict=True):
                 part[overshot] = reset

@@ -11,6 +11,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from vaeaudit.attacks.pace import Pace
 from vaeaudit.data.inputs import Space
 from vaeaudit.passes import flat
 
@@ -63,9 +64,9 @@ class Region(ABC):
 
     @abstractmethod
     def step(
-        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, momentum: float
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, pace: Pace
     ) -> tuple[Tensor, Memory]:
-        """Move `delta` uphill by about `size` (batch, 1), with momentum.
+        """Move `delta` uphill by about `size` (batch, 1) radii, with momentum.
 
         `memory` is what the last call returned, and empty at first.
         """
@@ -105,13 +106,26 @@ class L2(Region):
         return self._stretched(unit(direction), at_most=1e30)
 
     def step(
-        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, momentum: float
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, pace: Pace
     ) -> tuple[Tensor, Memory]:
         # No part of the step is spent on values that the valid range holds back.
         free = torch.where(gradient > 0, self.high, self.low) != delta
+        slope, normal = unit(gradient * free), _rescaled(delta * free, 1)
+        on_surface = self.size(delta)[:, None] > 0.99 * self.radius
+        outward = (slope * normal).sum(dim=1, keepdim=True).clamp_min(0) * on_surface
+        along = slope.addcmul_(normal, -outward)
+        length = self.size(along)[:, None]
+        # As in Adam, values whose slope has been steep take less of the step. Only the part along
+        # the surface is weighted, since that is 0 at an optimum, which so stays where it is.
+        steepness = (along / length.clamp_min(_TINY)).square_()
+        if memory:
+            steepness.add_(memory[1], alpha=0.9)
+        floor = 0.3 * steepness.mean(dim=1, keepdim=True) + _TINY
+        along = _rescaled(along * (steepness + floor).rsqrt_(), length)
+        direction = along.addcmul_(normal, (1 - pace.sideways) * outward)
         # Momentum is the last move as projected, so it lies along the ball's surface.
-        coasted = memory[0].lerp(delta, 1 + momentum) if memory else delta
-        return self.project(torch.addcmul(coasted, unit(gradient * free), size)), (delta,)
+        coasted = memory[0].lerp(delta, 1 + pace.momentum) if memory else delta
+        return self.project(coasted + _rescaled(direction, size * self.radius)), (delta, steepness)
 
     def _stretched(self, delta: Tensor, *, at_most: float) -> Tensor:
         """Return clamp(t·δ) for the largest t² ≤ `at_most` at which that is inside the ball."""
@@ -148,18 +162,22 @@ class Linf(Region):
         return self.project(self.radius * direction.sign())
 
     def step(
-        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, momentum: float
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, pace: Pace
     ) -> tuple[Tensor, Memory]:
         # As in Adam: a value whose slope keeps its sign goes the whole step, to its limit, and
         # one whose slope flips settles in between, which the sign alone would never let it do.
         slope = unit(gradient)
         mean, square = memory or (slope, slope.square())
-        mean, square = slope.lerp(mean, momentum), slope.square().lerp(square, 0.8)
-        moved = torch.addcmul(delta, mean * square.clamp_min(_TINY).rsqrt(), 2 * size)
+        mean, square = slope.lerp(mean, pace.momentum), slope.square().lerp(square, 0.8)
+        moved = torch.addcmul(delta, mean * square.clamp_min(_TINY).rsqrt(), 2 * self.radius * size)
         return self.project(moved), (mean, square)
 
 
 NORMS: dict[str, type[Region]] = {"l2": L2, "linf": Linf}
+
+
+def _rescaled(vectors: Tensor, length: Tensor | float) -> Tensor:
+    return vectors * (length / L2.size(vectors)[:, None].clamp_min(1e-20))
 
 
 def unit(vectors: Tensor) -> Tensor:
