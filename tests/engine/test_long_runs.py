@@ -14,6 +14,7 @@ import pytest
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
 from vaeaudit import hardware
+from vaeaudit.engine.source_files import source_sha256
 from vaeaudit.engine.store import opened_store
 
 SETTINGS = {"references": 6, "targets": 2, "calibration": 20, "attack": "supervised,output"}
@@ -151,3 +152,28 @@ def test_killing_one_of_two_processes_fails_the_job_and_it_goes_on_afterwards(tm
     assert start(tmp_path, processes=2).wait(300) == 0
     assert_as_undisturbed(tmp_path)
     assert vaeaudit.load_result(tmp_path / "out").record.environment["processes"] == "2"
+
+
+@pytest.mark.parametrize("edited", ["by_name.py", "tools/__init__.py", "tools/deep.py"])
+def test_an_edit_to_a_module_that_the_adapter_imports_is_seen(tmp_path, monkeypatch, edited):
+    (tmp_path / "tools").mkdir()
+    for name, text in {
+        "by_name.py": "import tools\nSIGMA = tools.deep.SIGMA\n",
+        "tools/__init__.py": "from . import deep\n",
+        "tools/deep.py": "import json\nSIGMA = 0.5\n",
+        "unrelated.py": "",
+        "mine.py": "from by_name import SIGMA\nfrom tests.models import LinearVAE\n"
+        "class Mine(LinearVAE):\n"
+        "    def __init__(self, path):\n        super().__init__(sigma=SIGMA)\n",
+    }.items():
+        (tmp_path / name).write_text(text)
+    for name in ("by_name", "tools", "tools.deep"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    model = vaeaudit.load_adapter("any", f"{tmp_path / 'mine.py'}:Mine")
+    before = source_sha256(model)
+
+    (tmp_path / "unrelated.py").write_text("SIGMA = 2\n")
+    assert source_sha256(model) == before
+    (tmp_path / edited).write_text("SIGMA = 2\n")
+    assert source_sha256(model) != before

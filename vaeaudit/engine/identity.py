@@ -1,6 +1,5 @@
 """Tell one model, and one run's environment, from another."""
 
-import inspect
 import os
 import platform
 from importlib.metadata import PackageNotFoundError, version
@@ -27,17 +26,6 @@ def weights_sha256(adapter: Adapter) -> str:
             for name, t in tensors.items()
         }
     )
-
-
-def source_sha256(adapter: Adapter) -> list[str]:
-    """Hash the source files of the adapter's class and of its layers' classes."""
-    files = set()
-    for kind in {base for module in adapter.modules() for base in type(module).__mro__}:
-        # By their functions, since a file given to --adapter need not be an importable module.
-        for _, function in inspect.getmembers_static(kind, inspect.isfunction):
-            if not (function.__module__ or "").startswith("torch."):
-                files.add(Path(function.__code__.co_filename))
-    return sorted(hash_path(file) for file in files if file.is_file())
 
 
 def describe_model(adapter: Adapter, latents: tuple[int, ...]) -> ModelInfo:

@@ -19,10 +19,11 @@ from vaeaudit.engine.cases import Auditor
 from vaeaudit.engine.clean import LatentMap, roles_of, set_scene
 from vaeaudit.engine.command import command_line
 from vaeaudit.engine.forecast import forecast
-from vaeaudit.engine.identity import describe_model, source_sha256
+from vaeaudit.engine.identity import describe_model
 from vaeaudit.engine.plan import cases_of, completed
 from vaeaudit.engine.ranks import Ranks
 from vaeaudit.engine.schedule import Progress, Schedule
+from vaeaudit.engine.source_files import source_sha256
 from vaeaudit.engine.store import Fingerprint, Store, default_folder, opened_store, require_usable
 from vaeaudit.engine.subject import Subject, prepared
 from vaeaudit.engine.work import Work
