@@ -84,7 +84,7 @@ class Hunt:
             return {"row": rows, "delta": delta, "lead": (gain - ours) / size}
 
         beaten = 0.0
-        mended = 0
+        mended: set[int] = set()
         for name, tries in (
             ("guesses", self.on("guesses", self.counted, lambda rows: tried(rows, 0))),
             ("queries", self.on_pilot("queries", lambda rows: tried(rows, self.effort.queries))),
@@ -93,7 +93,7 @@ class Hunt:
             if (better := tries["lead"] > 0.01).any() and attack.max_steps:
                 self.found.delta[tries["row"][better]] = tries["delta"][better]
                 self._go_on(f"from {name}", tries["row"][better], self._until_settled)
-                mended += int(better.sum())
+                mended.update(tries["row"][better].tolist())
         if beaten > BEATEN_ROWS:
             detail = (
                 f"Noise or a search without gradients beat the attack on {beaten:.0%} of the "
@@ -102,7 +102,7 @@ class Hunt:
             )
             return self.check("black-box", "failed", detail)
         if mended:
-            detail = f"A guess beat the search on {mended} of the inputs; it went on from there."
+            detail = f"A guess beat the search on {len(mended)} of the inputs, and it went on."
             return self.check("black-box", "mended", detail)
         return self.check("black-box", "passed", "Nothing found without gradients did better.")
 
@@ -113,7 +113,7 @@ class Hunt:
             pilot = self.on_pilot(f"pilot {doublings}", self._pilot_gains)
             now, further = (pilot[name][pilot["now"].isfinite()].sum() for name in ("now", "then"))
             more = float((further - now) / further.abs().clamp_min(1e-30))
-            detail = f"Twice the steps would add {max(more, 0):.1%}"
+            detail = f"More steps would add {max(more, 0):.1%}"
             if not more > CONVERGED:
                 if doublings:
                     steps = float(self.found.steps[self.counted].float().mean())
@@ -146,7 +146,9 @@ class Hunt:
 
     def _further(self, rows: Tensor, steps: Tensor, tolerance: float) -> Found:
         attack = self.attack
-        pace = replace(attack.pace, first_step=attack.pace.first_step / 5, tolerance=tolerance)
+        # Short steps, to stay near the point found, and all of their length along the surface.
+        first_step = attack.pace.first_step / 5
+        pace = replace(attack.pace, first_step=first_step, sideways=0.9, tolerance=tolerance)
         start = self.found.delta[rows]
         return search(attack.objective(), attack.region(rows), rows, start, steps=steps, pace=pace)
 
