@@ -42,7 +42,7 @@ def run(
     ] = None,
     norm: Annotated[str | None, _attacks("l2 (default) or linf.", "NAME")] = None,
     radius: Annotated[
-        str | None, _attacks("Budgets. Default: 1 for l2 (more on large inputs), 8/255.", "R,S")
+        str | None, _attacks("Budgets. Default: l2 1 (more on large inputs), linf 8/255.", "R,S")
     ] = None,
     k_a: Annotated[
         str | None, _attacks("Top latent groups to attack. Default: up to 4.", "K,L")

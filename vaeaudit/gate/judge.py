@@ -144,7 +144,7 @@ def _against_baseline(
     sign = 1 if subject.metric.worse == "high" else -1
 
     def signed(worse_by: float) -> str:
-        return f"{sign * worse_by + 0.0:+{'.1%' if change.relative else '.3g'}}"
+        return f"{sign * worse_by:+z{'.1%' if change.relative else '.3g'}}"
 
     amount = signed(change.value)
     if change.low is not None and change.high is not None:
