@@ -42,3 +42,8 @@ def test_msssim_falls_as_noise_grows():
     noise = random(1, 1, 28, 28) - 0.5
     values = [float(msssim(image, image + size * noise)) for size in (0.05, 0.2, 0.8)]
     assert 1 > values[0] > values[1] > values[2] > 0
+
+
+def test_msssim_loses_no_precision_on_a_large_image():
+    image = torch.rand(1, 1, 700, 700, generator=torch.Generator().manual_seed(0))
+    assert float(msssim(image, image)) == pytest.approx(1, abs=1e-6)

@@ -19,48 +19,63 @@ def msssim(a: Tensor, b: Tensor) -> Tensor:
     Above 160 pixels this is `pytorch_msssim.ms_ssim`. Below, each scale takes the widest odd
     window that fits, and scales under 2 pixels are dropped.
     """
-    # The moments of a + b and a − b give all that SSIM needs of a and b, in fewer passes.
-    pair = torch.stack([a.float() + b.float(), a.float() - b.float()]).flatten(1, 2)
-    terms = []
+    blurs, weights = _scales(a.shape[2], a.shape[3], a.device)
     with torch.autocast(a.device.type, enabled=False):
-        for scale in range(len(SCALE_WEIGHTS)):
-            side = min(pair.shape[2:])
-            window = min(WIDEST_WINDOW, side - 1 + side % 2)
-            down, across = (_blur(length, window, a.device) for length in pair.shape[2:])
-            mean, square = down @ (torch.stack([pair, pair.square()]) @ across.T)
-            mean_squared = mean.square()
-            similarity = _agreement(square - mean_squared, _CONTRAST_FLOOR)
-            if scale == len(SCALE_WEIGHTS) - 1 or side <= 2:
-                luminance = _agreement(mean_squared, _LUMINANCE_FLOOR)
-                terms.append((luminance * similarity).mean(dim=(1, 2)))
-                break
-            terms.append(similarity.mean(dim=(1, 2)))
-            pair = avg_pool2d(pair, 2, padding=[length % 2 for length in pair.shape[2:]])
-    stacked = torch.stack(terms, dim=1)
-    weights = stacked.new_tensor(SCALE_WEIGHTS[: len(terms)])
-    weights *= sum(SCALE_WEIGHTS) / weights.sum()
-    # A fractional power has no finite slope at 0, where a clipped term would sit.
-    product = (stacked.clamp_min(1e-12) ** weights).prod(dim=1) * (stacked > 0).all(dim=1)
+        # The moments of a + b and a − b give all that SSIM needs of a and b, in fewer passes.
+        a, b = a.float(), b.float()
+        pair = torch.cat([a + b, a - b]).flatten(0, 1)
+        blurred: list[Tensor] = []
+        for down, across in blurs:
+            if blurred:
+                pair = avg_pool2d(pair, 2, padding=[length % 2 for length in pair.shape[1:]])
+            images = torch.cat([pair, pair * pair])
+            blurred.append(down.expand(len(images), -1, -1).bmm(images @ across).flatten(1))
+        # Every scale at once from here: on small images, the time goes by the operation.
+        mean, square = torch.cat(blurred, dim=1).chunk(2)
+        mean_squared = mean * mean
+        places = [moments.shape[1] for moments in blurred]
+        *finer, last = _agreement(square - mean_squared, _CONTRAST_FLOOR).split(places, dim=1)
+        last = last * _agreement(mean_squared[:, -places[-1] :], _LUMINANCE_FLOOR)
+        terms = torch.stack([similarity.mean(dim=1) for similarity in (*finer, last)], dim=1)
+        # A fractional power has no finite slope at 0, where a clipped term would sit.
+        product = (terms.clamp_min(1e-12).log() @ weights).exp() * (terms > 0).all(dim=1)
     return product.view(a.shape[:2]).mean(dim=1)
 
 
 def _agreement(moments: Tensor, floor: float) -> Tensor:
-    """Return (2ab + floor) / (a² + b² + floor), given (a + b)² and (a − b)²."""
-    of_sum, of_difference = moments
+    """Return (2ab + floor) / (a² + b² + floor), given (a + b)² above (a − b)²."""
+    of_sum, of_difference = moments.chunk(2)
     floored = of_sum + 2 * floor
     return (floored - of_difference) / (floored + of_difference)
 
 
-@lru_cache(maxsize=32)
-def _blur(length: int, window: int, device: torch.device) -> Tensor:
+@lru_cache(maxsize=4)
+def _scales(
+    height: int, width: int, device: torch.device
+) -> tuple[list[tuple[Tensor, Tensor]], Tensor]:
+    """Return for each scale the matrices that blur from the left and the right, and its weight."""
+    blurs = []
+    for _ in SCALE_WEIGHTS:
+        side = min(height, width)
+        window = min(WIDEST_WINDOW, side - 1 + side % 2)
+        blurs.append((_blur(height, window).to(device), _blur(width, window).T.to(device)))
+        if side <= 2:
+            break
+        height, width = (height + 1) // 2, (width + 1) // 2
+    weights = torch.tensor(SCALE_WEIGHTS[: len(blurs)], device=device)
+    return blurs, weights * sum(SCALE_WEIGHTS) / weights.sum()
+
+
+def _blur(length: int, window: int) -> Tensor:
     """Return the matrix whose rows are the Gaussian window at each place where it fits.
 
-    Up to 2,048 pixels, a product with it is faster than a convolution of one channel.
+    A product with it beats a convolution of one channel on small images. On large ones, either is
+    little beside the model.
     """
     centres = torch.arange(window // 2, length - window // 2)
     offsets = torch.arange(length) - centres[:, None]
     taps = (-0.5 * (offsets / WINDOW_SIGMA) ** 2).exp() * (offsets.abs() <= window // 2)
-    return (taps / taps.sum(dim=1, keepdim=True)).to(device)
+    return taps / taps.sum(dim=1, keepdim=True)
 
 
 def squared_error(a: Tensor, b: Tensor, scale: Tensor) -> Tensor:
