@@ -65,7 +65,8 @@ def contest(cell, ladder):
     outcome = {"bfloat16": half, "floor": floor_seconds(cell, passes, decodes, half)}
     outcome["winograd"] = winograd_speed(cell, batch, decodes)
     if ladder.replay:
-        outcome["in_model"] = replayed_seconds(cell, passes, decodes) / entries[-1]["seconds"]
+        # The replay finds the model's kernels ready for each batch size, so ours must too.
+        outcome["in_model"] = replayed_seconds(cell, passes, decodes) / timed(cell.hunt)[1]
     if half:
         enter_ours(FLOAT32, half=False)
     for steps in ladder.foolbox:

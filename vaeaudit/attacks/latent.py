@@ -39,7 +39,7 @@ class Supervised(Attack):
             cooling=4,
             momentum=0.55,
             sideways=0.3,
-            tolerance=0.004,
+            tolerance=0.005,
             promise=1,
         )
 
