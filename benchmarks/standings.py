@@ -3,6 +3,7 @@
 from statistics import fmean, geometric_mean
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.contest import AUTO_PGD, DEFAULT, FLOAT32, FOOLBOX, OURS
 
@@ -66,6 +67,7 @@ def plot(cells, path):
         axes.axvline(cell["floor"], color="grey", linestyle=":", label="floor of our default")
         axes.set(title=f"{model}, {task}", xscale="log")
         axes.tick_params(which="minor", labelbottom=False)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
     figure.supxlabel("Seconds")
     figure.supylabel("Gain, as a share of the best peer's")

@@ -48,17 +48,19 @@ def scale(scratch):
 
 
 def kills(scratch):
-    run = [*RUN, "--references", 20, "--anomaly-samples", 32, "--out"]
+    run = [*RUN, "--references", 30, "--anomaly-samples", 32, "--out"]
     seconds = timed_program(*run, scratch / "calm")[0]
-    start_up = seconds - sum(vaeaudit.load_result(scratch / "calm").record.timings.values())
+    # A run that is out of time at once shows how long it takes to reach the first piece.
+    brief = [sys.executable, "-m", "vaeaudit", *map(str, run), scratch / "brief", "--time-limit"]
+    start_up = timed(lambda: subprocess.run([*brief, "0.001"], capture_output=True))[1]
     command, chance = ["-m", "vaeaudit", *map(str, run)], random.Random(0)
     for killed in range(10):
-        moment = start_up + chance.uniform(0, 0.15) * (seconds - start_up)
+        moment = chance.uniform(0.7, 1) * start_up + chance.uniform(0, 0.1) * (seconds - start_up)
         try:
-            subprocess.run(
+            ended = subprocess.run(
                 [sys.executable, *command, scratch / "killed"], timeout=moment, capture_output=True
             )
-            sys.exit(f"The run ended after only {killed} kills.")
+            sys.exit(f"The run ended after only {killed} kills: {ended.stderr.decode()}")
         except subprocess.TimeoutExpired:
             continue
     timed_program(*run, scratch / "killed")
