@@ -1,6 +1,7 @@
 """Draw docs/images/report-*.png again. Needs Chromium.
 
-vaeaudit demo --out result && python -m tests.report.pictures result
+vaeaudit run --model vaeaudit/demo/model.safetensors --data vaeaudit/demo/images.npz --out result
+python -m tests.report.pictures result
 """
 
 import base64
