@@ -186,7 +186,7 @@ def test_a_baseline_is_never_ignored_unless_the_policy_says_so():
         ({"data": {"sha256": "other"}}, "inputs"),
         ({"data": {"sha256": "other", "generated": True}}, "generates its own"),
         ({"references": 10}, "reference ×10"),
-        ({"radius": 0.5}, "radius 0.5 against 1"),
+        ({"radius": 0.5}, "radius 0.5 against 1.0"),
         ({"norm": "linf"}, "norm"),
         ({"k_a": 2}, "k_A"),
         ({"frozen": "age"}, "frozen features age against none"),

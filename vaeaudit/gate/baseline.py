@@ -114,9 +114,7 @@ def _differing(what: str, one: object, other: object) -> Iterator[str]:
 
 
 def _shown(value: object) -> str:
-    if isinstance(value, tuple):
-        return ",".join(map(_shown, value)) or "none"
-    return f"{value:.8g}" if isinstance(value, float) else str(value)
+    return (",".join(map(str, value)) or "none") if isinstance(value, tuple) else str(value)
 
 
 def _counted(roles: Iterable[str]) -> str:
