@@ -32,7 +32,7 @@ class Attack(ABC):
         self.pace = self.choose_pace()
 
     def choose_pace(self) -> Pace:
-        """Return the pace that did best on the benchmark's tuning inputs."""
+        """Return how this attack's search moves and stops, given its norm and `sharp`."""
         return Pace()
 
     @property

@@ -146,7 +146,7 @@ class Hunt:
 
     def _further(self, rows: Tensor, steps: Tensor, tolerance: float) -> Found:
         attack = self.attack
-        # Short steps, to stay near the point found, and all of their length along the surface.
+        # Short steps, to stay near the point found, and most of their length along the surface.
         first_step = attack.pace.first_step / 5
         pace = replace(attack.pace, first_step=first_step, sideways=0.9, tolerance=tolerance)
         start = self.found.delta[rows]
