@@ -80,7 +80,7 @@ def scoring(_):
     with cell("demo", attack="noise", references=128, targets=1) as ready:
         subject, scene = ready.subject, ready.scene
         x, net, seed = scene.inputs, subject.adapter.net, scene.settings.seed
-        scorer = scorer_for(subject, scene.settings, scene.space.scale, x, Work(subject.device))
+        scorer = scorer_for(subject, scene.settings, scene.space, x, Work(subject.device))
         noise = torch.randn(128, 128, generator=generator_for(seed, "latents", 0)).to(x.device)
 
         def plain():

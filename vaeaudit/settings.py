@@ -86,6 +86,8 @@ class DataSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     label_column: str | None = None
+    #: Labels of the inputs that are not anomalies.
+    normal_label: Names = ()
     ignore: Names = ()
     frozen: Names = ()
     #: Feature name, or `*` for all, to (low, high). None leaves that side open.
@@ -98,6 +100,8 @@ class ScoreSettings(DataSettings):
     """What scoring needs: the detector, and where it runs."""
 
     score: Annotated[str, BeforeValidator(_lower), AfterValidator(_score_name)] = "elbo"
+    #: How to read a decoder that gives only a mean.
+    likelihood: Annotated[Literal["gaussian", "bernoulli"], BeforeValidator(_lower)] | None = None
     threshold: Number | None = None
     false_alarm: Annotated[Number, Field(gt=0, lt=1)] = 0.05
     anomaly_samples: Count | None = None
@@ -151,6 +155,3 @@ class Settings(ScoreSettings):
 
 class DetectionSettings(ScoreSettings):
     """The settings of `vaeaudit score` and `vaeaudit.score`."""
-
-    #: Labels of the test inputs that are not anomalies.
-    normal_label: Names = ()

@@ -9,7 +9,8 @@ from vaeaudit.attacks.attack import Attack
 from vaeaudit.attacks.pace import Pace
 from vaeaudit.attacks.search import Found, search, strongest
 from vaeaudit.batching import Batches
-from vaeaudit.metrics.similarity import is_image, msssim, squared_error
+from vaeaudit.catalog.shapes import is_image
+from vaeaudit.metrics.similarity import msssim, squared_error
 from vaeaudit.passes import infer
 
 

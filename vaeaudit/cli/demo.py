@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from vaeaudit.cli import options
+from vaeaudit.cli.auditing import run_audit
 from vaeaudit.cli.exits import Exit
-from vaeaudit.cli.run import Out, run_audit
+from vaeaudit.cli.run import Out
 
 _FOLDER = Path(__file__).parents[1] / "demo"
 MODEL, IMAGES = _FOLDER / "model.safetensors", _FOLDER / "images.npz"

@@ -54,6 +54,13 @@ Score = Annotated[
     str | None,
     text_option("elbo (default), log-px, reconstruction, skip-K or adapter.", DETECTOR, "NAME"),
 ]
+Likelihood = Annotated[
+    str | None,
+    text_option(
+        "gaussian or bernoulli: the loss of a decoder that gives a mean.", DETECTOR, "NAME"
+    ),
+]
+NormalLabel = Annotated[str | None, text_option("The labels that mean normal.", DETECTOR, "A,B")]
 Threshold = Annotated[
     str | None, text_option("Your own alarm level. Needs --score.", DETECTOR, "X")
 ]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from vaeaudit.cli import options
 from vaeaudit.cli.exits import Exit
-from vaeaudit.cli.options import DETECTOR, MODEL, text_option
+from vaeaudit.cli.options import MODEL, text_option
 from vaeaudit.errors import InputError
 from vaeaudit.text import printable
 
@@ -23,14 +23,12 @@ def score(
     trust_pickle: options.TrustPickle = None,
     seed: options.Seed = None,
     score: options.Score = None,
+    likelihood: options.Likelihood = None,
     threshold: options.Threshold = None,
     false_alarm: options.FalseAlarm = None,
     anomaly_samples: options.AnomalySamples = None,
     calibration: options.Calibration = None,
-    normal_label: Annotated[
-        str | None,
-        text_option("Labels that mean normal. Default: those of --data.", DETECTOR, "A,B"),
-    ] = None,
+    normal_label: options.NormalLabel = None,
     label_column: options.LabelColumn = None,
     ignore: options.Ignore = None,
     frozen: options.Frozen = None,

@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,15 @@ class Dataset:
                 self._changed[note][chosen[run]] = True
             done = run.stop
         labels = self.source.labels
-        return Inputs(values, names, [labels[index] if labels else None for index in chosen])
+        return Inputs(
+            values,
+            names,
+            [labels[index] if labels else None for index in chosen],
+            [partial(self._original, index) for index in chosen.tolist()],
+        )
+
+    def _original(self, index: int) -> Tensor:
+        return next(self.source.read(np.array([index])))[0][0]
 
     def batches(self, size: int) -> Iterator[Inputs]:
         """Yield every input once, `size` at a time."""
@@ -112,7 +121,8 @@ def require_applicable(adapter: Adapter, settings: DataSettings) -> None:
     """Refuse the settings that would have no effect on this model's inputs."""
     shape = tuple(adapter.input_shape)
     if takes_images(adapter):
-        unused, purpose = list(DataSettings.model_fields), "tables and series"
+        unused = [name for name in DataSettings.model_fields if name != "normal_label"]
+        purpose = "tables and series"
     elif len(shape) != 2 and not has_own_prepare(adapter):
         unused, purpose = ["window", "stride"], "models whose input_shape is (channels, time)"
     else:

@@ -152,6 +152,7 @@ class _Picker:
             torch.cat([part.values for part in parts]),
             [name for part in parts for name in part.names],
             [label for part in parts for label in part.labels],
+            [original for part in parts for original in part.originals],
         )
 
 
@@ -169,7 +170,10 @@ def _unseen(inputs: Inputs, seen: set[str]) -> list[bool]:
 def _subset(inputs: Inputs, keep: list[bool]) -> Inputs:
     kept = [index for index, wanted in enumerate(keep) if wanted]
     return Inputs(
-        inputs.values[kept], [inputs.names[i] for i in kept], [inputs.labels[i] for i in kept]
+        inputs.values[kept],
+        [inputs.names[i] for i in kept],
+        [inputs.labels[i] for i in kept],
+        [inputs.originals[i] for i in kept if inputs.originals],
     )
 
 

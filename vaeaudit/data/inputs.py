@@ -1,6 +1,7 @@
 """What the data readers hand to the audit."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -14,6 +15,8 @@ class Inputs:
     #: Where each came from, relative to the data: `coat/17.png`, `images.npy[17]`, `a.csv:18`.
     names: list[str]
     labels: list[str | None]
+    #: For each, reads it again as it was decoded, before any preparation. Empty without data.
+    originals: list[Callable[[], Tensor]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

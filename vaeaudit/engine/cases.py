@@ -69,7 +69,8 @@ class Auditor:
 
     def set_alarm(self, calibration: Tensor) -> None:
         scene, work, settings = self.scene, self.work, self.scene.settings
-        scorer = scorer_for(self.subject, settings, scene.space.scale, scene.inputs, work)
+        examples = torch.cat([scene.inputs[scene.normal], calibration.to(work.device)])
+        scorer = scorer_for(self.subject, settings, scene.space, examples, work)
         normal = scorer.stored(work, "calibration", calibration.to(work.device))
         detector = calibrated(scorer, settings, normal.cpu().numpy())
         informed = {"stealth", "conceal"} & set(settings.attack)

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from vaeaudit.attacks.scene import Scene
 from vaeaudit.batching import Columns
+from vaeaudit.catalog.shapes import is_image
 from vaeaudit.data.inputs import Draw, Inputs, Space
 from vaeaudit.engine.subject import Subject
 from vaeaudit.metrics.divergence import Code
-from vaeaudit.metrics.similarity import is_image, msssim, squared_error
+from vaeaudit.metrics.similarity import msssim, squared_error
 from vaeaudit.passes import infer
 from vaeaudit.settings import Settings
 from vaeaudit.winograd import Winograd

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from vaeaudit.attacks.scene import KnownAlarm, Scene
+from vaeaudit.data.inputs import Space
 from vaeaudit.engine.plan import effort_for
 from vaeaudit.engine.subject import Subject
 from vaeaudit.engine.work import Work
@@ -49,14 +50,14 @@ class Scorer:
 
 
 def scorer_for(
-    subject: Subject, settings: ScoreSettings, scale: Tensor, normal: Tensor, work: Work
+    subject: Subject, settings: ScoreSettings, space: Space, normal: Tensor, work: Work
 ) -> Scorer:
     """Return the score that `settings` name, in bfloat16 if `normal` inputs show no harm."""
     footprint = subject.footprint
     samples = settings.anomaly_samples or effort_for(subject).anomaly_samples
     batches = subject.batches(footprint.model, gradients=False)
     scorer = Scorer(
-        settings.score, Sampler(subject.adapter, samples, settings.seed, batches), scale
+        settings.score, Sampler(subject.adapter, samples, settings.seed, batches), space.scale
     )
     if not subject.may_use_half or settings.score in ("reconstruction", "adapter") or samples < 8:
         return scorer

@@ -1,6 +1,6 @@
 """How good a detector is on labelled inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,15 +11,6 @@ from vaeaudit.result.scoring import Evaluation, Histogram
 
 _BINS = 40
 _RESAMPLES = 500
-
-
-def labelled_anomalous(
-    labels: Sequence[str | None], normal_labels: Sequence[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return which inputs have a label, and which have one that does not mean normal."""
-    normal = {name.casefold() for name in normal_labels}
-    anomalous = [label is not None and label.casefold() not in normal for label in labels]
-    return np.array([label is not None for label in labels]), np.array(anomalous)
 
 
 def evaluate(

@@ -6,9 +6,10 @@ from torch import Tensor
 from vaeaudit.attacks.attack import Attack
 from vaeaudit.attacks.scene import Scene
 from vaeaudit.batching import Columns
+from vaeaudit.catalog.shapes import is_image
 from vaeaudit.engine.clean import LatentMap, latent_variance
 from vaeaudit.metrics.divergence import skl, skl_terms
-from vaeaudit.metrics.similarity import is_image, msssim, squared_error
+from vaeaudit.metrics.similarity import msssim, squared_error
 from vaeaudit.passes import Inference, infer
 
 

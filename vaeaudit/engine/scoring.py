@@ -11,8 +11,10 @@ from torch import Tensor
 
 from vaeaudit.adapter import Adapter
 from vaeaudit.data.dataset import Dataset, open_dataset
+from vaeaudit.data.normal import labelled_anomalous
+from vaeaudit.engine.clean import on_device
 from vaeaudit.engine.detector import Scorer, calibrated, scorer_for
-from vaeaudit.engine.evaluation import evaluate, histogram, labelled_anomalous
+from vaeaudit.engine.evaluation import evaluate, histogram
 from vaeaudit.engine.identity import describe_model
 from vaeaudit.engine.plan import effort_for
 from vaeaudit.engine.schedule import Progress
@@ -60,10 +62,13 @@ def score(
         rows = _calibration_rows(normal, count, chosen) if normal else np.zeros(0, int)
         labels, normal_labels = _labels(tested, normal, chosen)
 
-        first = normal or tested
-        probe = first.take(np.arange(min(len(first), 8))).values.to(subject.device)
-        scale = tested.space.scale.to(subject.device)
-        scorer = scorer_for(subject, chosen, scale, probe, Work(subject.device))
+        some = (
+            normal.take(rows[:256])
+            if normal and len(rows)
+            else tested.take(range(min(len(tested), 256)))
+        )
+        probe, space = some.values.to(subject.device), on_device(tested.space, subject.device)
+        scorer = scorer_for(subject, chosen, space, probe, Work(subject.device))
         # Too few calibration inputs are refused before they are scored.
         planned = calibrated(scorer, chosen, np.zeros(len(rows)))
         if planned.threshold is None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from vaeaudit.catalog.shapes import is_image
 from vaeaudit.errors import InputError
 from vaeaudit.result import Result
 from vaeaudit.result.record import Record
@@ -73,7 +74,7 @@ def budget_differences(one: Settings, other: Settings) -> Iterator[str]:
 def feature_differences(one: Result, other: Result) -> Iterator[str]:
     """Yield what makes one radius two budgets: a model may bring its own scaler and ranges."""
     shape = one.record.model.input_shape
-    if len(shape) == 3 or shape != other.record.model.input_shape:
+    if is_image(shape) or shape != other.record.model.input_shape:
         return
     for what, names in (("units of the budget", ["scale"]), ("valid ranges", ["low", "high"])):
         if not all(np.allclose(one.tensors()[n], other.tensors()[n], atol=0) for n in names):

@@ -139,6 +139,7 @@ def _against_baseline(
         now.values.to_numpy()[finite],
         before.values.to_numpy()[finite],
         now.values.index.get_level_values("reference").to_numpy()[finite],
+        now.values.index.get_level_values("target").to_numpy()[finite],
     )
     change = worsening(pairs, subject, tolerance)
     sign = 1 if subject.metric.worse == "high" else -1

@@ -25,6 +25,8 @@ class Pairs:
     baseline: np.ndarray
     #: The reference of each row. Its rows are alike, so they are resampled together.
     references: np.ndarray
+    #: The target of each row, or −1 in every row. None is the same.
+    targets: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -81,8 +81,3 @@ def _blur(length: int, window: int) -> Tensor:
 def squared_error(a: Tensor, b: Tensor, scale: Tensor) -> Tensor:
     """Return the mean squared difference in units of `scale`, shape (batch,)."""
     return ((a - b) / scale).square().flatten(1).mean(dim=1)
-
-
-def is_image(shape: tuple[int, ...]) -> bool:
-    """Say whether inputs of `shape` have an MS-SSIM. A strip one pixel wide has none."""
-    return len(shape) == 3 and min(shape[1:]) >= 2

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from vaeaudit.catalog import shapes
 from vaeaudit.report.formatting import radius_text
 from vaeaudit.result.catalog import CONTROLS
 from vaeaudit.result.record import Case, Record, Summary
@@ -22,7 +23,7 @@ AIMS = {
 
 
 def is_image(record: Record) -> bool:
-    return len(record.model.input_shape) == 3
+    return shapes.is_image(record.model.input_shape)
 
 
 def is_hierarchical(record: Record) -> bool:

@@ -133,6 +133,8 @@ class Detector(Part):
     calibration: int
     samples: int
     precision: str
+    #: How a decoder that gives only a mean was read. None if that did not arise.
+    likelihood: str | None = None
     notes: list[str]
 
 

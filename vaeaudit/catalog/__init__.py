@@ -1,0 +1,1 @@
+"""What vaeaudit knows as plain data. Nothing here imports torch."""
