@@ -11,6 +11,7 @@ import typer
 
 from vaeaudit.cli import options
 from vaeaudit.cli.exits import Exit, guarded
+from vaeaudit.cli.repeats import Command
 from vaeaudit.errors import InputError
 from vaeaudit.text import printable
 
@@ -31,7 +32,7 @@ def list_adapters() -> None:
         _show(f"{plugin.name} ({plugin.package})", about)
 
 
-@adapter_app.command()
+@adapter_app.command(cls=Command)
 @guarded
 def new(
     name: Annotated[str, typer.Argument(help="What --adapter will take, such as my-vae.")],
@@ -52,7 +53,7 @@ def new(
     print(f"    vaeaudit adapter check --adapter {plugin} --model CHECKPOINT --data INPUTS")
 
 
-@adapter_app.command()
+@adapter_app.command(cls=Command)
 @guarded
 def check(
     model: options.Model = None,
