@@ -146,7 +146,7 @@ def test_prepare_gets_each_image_at_its_own_size_with_the_models_channels(tmp_pa
         (lambda self, x: x[7], AdapterError, r"prepare\(\) failed on a\.png"),
         (lambda self, x: None, AdapterError, "returned a NoneType"),
         (lambda self, x: x[0], InputError, r"shape \(12, 16\) once prepared"),
-        (lambda self, x: 2 * x - 1, InputError, r"outside the valid range \[0, 1\]"),
+        (lambda self, x: x - x.mean(), InputError, r"outside the valid range \[0, 1\]"),
     ],
 )
 def test_a_faulty_prepare_is_reported(tmp_path, prepare, error, message):

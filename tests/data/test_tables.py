@@ -135,11 +135,11 @@ def test_a_missing_value_is_placed_in_frames_arrays_and_single_columns(tmp_path)
         opened(model(1), tmp_path)
 
 
-def test_the_scale_is_the_standard_deviation_and_constant_features_are_frozen():
+def test_the_scale_is_the_standard_deviation_and_only_named_features_are_frozen():
     table = np.random.default_rng(0).normal([1e6, 0, 0.1], [3, 0.01, 0], (200_000, 3))
     space = opened(model(3), table, frozen="1").space
     assert_allclose(space.scale, [*table.std(0)[:2], 1], rtol=1e-4)
-    assert space.frozen.tolist() == [False, True, True]
+    assert space.frozen.tolist() == [False, True, False]
     assert space.low.isinf().all() and space.high.isinf().all()
 
 

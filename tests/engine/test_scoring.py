@@ -69,3 +69,25 @@ def test_with_labels_the_command_gives_scikit_learns_figures(cli, tmp_path, comm
 def test_an_unknown_label_or_too_few_normal_inputs_are_named(cli, command, flags, cause):
     outcome = cli(*command, *flags)
     assert outcome.exit_code == 2 and cause in outcome.stderr
+
+
+class BreaksFarOut(LinearVAE):
+    def score(self, x):
+        return torch.where(x[:, 0] > 50, torch.nan, x[:, 0] * 0)
+
+
+@pytest.mark.parametrize("broken", ["data", "test"])
+def test_scores_that_are_not_finite_give_no_figures_and_exit_3(cli, tmp_path, broken):
+    for name in ("data", "test"):
+        x = MODEL.data(60).numpy()
+        x[50:, 0] += 100 * (name == broken)
+        labels = ["ok"] * 50 + ["ok" if name == "data" else "bad"] * 10
+        np.savez(tmp_path / f"{name}.npz", x=x, y=labels)
+    outcome = cli(
+        *("score", "--model", "none", "--adapter", f"{__name__}:BreaksFarOut"),
+        *("--data", tmp_path / "data.npz", "--test", tmp_path / "test.npz"),
+        *("--score", "adapter", "--out", tmp_path / "out"),
+    )
+    assert outcome.exit_code == 3 and "not finite for 10" in outcome.stdout + outcome.stderr
+    if broken == "test":
+        assert json.loads((tmp_path / "out/scores.json").read_text())["evaluation"] is None

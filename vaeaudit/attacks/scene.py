@@ -70,6 +70,6 @@ class Scene:
         return self.codes[:, : sum(self.latents[:groups])]
 
     def in_unit_range(self, images: Tensor) -> Tensor:
-        """Map the valid range to [0, 1], as MS-SSIM and 8-bit files have it."""
-        low, width = self.space.low.min(), self.space.high.max() - self.space.low.min()
-        return (images - low) / width if width.isfinite() else images
+        """Map each value's black and white to 0 and 1, as MS-SSIM and 8-bit files have them."""
+        low, high = self.space.low, self.space.high
+        return (images - low) / self.space.scale if (high - low).isfinite().all() else images

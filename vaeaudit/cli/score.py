@@ -64,4 +64,4 @@ def score(
     print_scores(scores.record)
     write_text(folder / "scores.html", render_scores_page(scores.record))
     print(printable(f"The scores are in {folder}"), file=sys.stderr)
-    return Exit.DONE
+    return Exit.INCONCLUSIVE if scores.record.not_finite else Exit.DONE

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vaeaudit.data.source import Labels, Piece, Source, chunks
+from vaeaudit.data.labels import Labels
+from vaeaudit.data.source import Piece, Source, chunks
 from vaeaudit.data.space import PIXEL_ROUNDING
 from vaeaudit.errors import InputError
 
@@ -67,6 +68,18 @@ class ArraySource(Source):
     def read(self, indices: np.ndarray) -> Iterator[Piece]:
         for run in chunks(len(indices), math.prod(self._values.shape[1:])):
             yield as_float(self._values[indices[run]]).div_(self._white), []
+
+    def exact(self, indices: np.ndarray) -> Iterator[Tensor]:
+        return exactly(self._values, indices)
+
+
+def exactly(values: Array, indices: np.ndarray) -> Iterator[Tensor]:
+    """Yield the entries at `indices` in parts, as float64."""
+    for run in chunks(len(indices), math.prod(values.shape[1:]), limit=2**18):
+        part = values[indices[run]]
+        yield (
+            (part if isinstance(part, Tensor) else torch.tensor(part.astype(float))).cpu().double()
+        )
 
 
 def as_float(values: Array) -> Tensor:

@@ -4,7 +4,6 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,17 +15,20 @@ from vaeaudit.adapter import Adapter
 from vaeaudit.data.columns import positions
 from vaeaudit.data.formats import open_source
 from vaeaudit.data.inputs import Inputs, Space
-from vaeaudit.data.prepare import Preparation, has_own_prepare
+from vaeaudit.data.prepare import Preparation
 from vaeaudit.data.series import Windows
 from vaeaudit.data.source import Source, chunks, counted
 from vaeaudit.data.space import (
     declared_features,
     feature_range,
     feature_space,
+    has_own_prepare,
     image_space,
+    shape_in_data,
     takes_images,
     within,
 )
+from vaeaudit.data.units import Moments
 from vaeaudit.errors import InputError
 from vaeaudit.settings import DataSettings
 
@@ -39,6 +41,9 @@ class Dataset:
         self.name = name
         self.space = space
         self.source = source
+        #: The inputs whose labels suit this set's role.
+        self.kept = np.arange(len(source))
+        self._adapter = adapter
         self._shape = tuple(adapter.input_shape)
         self._prepare = Preparation(adapter, in_model_units=source.in_model_units)
         # Marks and not counts, so that an input taken twice is counted once.
@@ -88,6 +93,36 @@ class Dataset:
         for run in chunks(len(self), 1, size):
             yield self.take(np.arange(run.start, run.stop))
 
+    def shuffled(self, bits: np.random.PCG64) -> np.ndarray:
+        """Return the kept inputs in a random order."""
+        return self.kept[bits.random_raw(len(self.kept)).argsort(kind="stable")]
+
+    def measure(self, settings: DataSettings, anomalies: "Dataset | None" = None) -> None:
+        """Set the units of the budget from the kept inputs."""
+        if (features := self.space.features) is None:
+            return
+        source, kept = self.source, self.kept
+        if isinstance(source, Windows):
+            source, kept = source.table, source.rows_in(kept)
+        moments = Moments.of(self._values()), Moments.of(source.exact(kept))
+        moved = anomalies._values() if anomalies else ()
+        self.space, notes = feature_space(self._adapter, settings, features, *moments, moved)
+        self.source.notes += notes
+
+    def _values(self) -> Iterator[Tensor]:
+        """Yield the kept data, checked, with the features along the second axis."""
+        source, space = self.source, self.space
+        if isinstance(source, Windows) and not has_own_prepare(self._adapter):
+            # Each row once, however many windows hold it.
+            low, high = space.low.flatten(1).amin(1), space.high.flatten(1).amax(1)
+            rows = source.rows_in(self.kept)
+            for run in chunks(len(rows), len(low), limit=2**18):
+                names = [source.table.name(index) for index in rows[run].tolist()]
+                yield within(source.table.at(rows[run]), low, high, names, space.features)
+        else:
+            for run in chunks(len(self.kept), math.prod(self._shape), limit=2**18):
+                yield self.take(self.kept[run]).values
+
 
 def open_dataset(
     adapter: Adapter, data: Any, settings: DataSettings, *, space: Space | None = None
@@ -97,24 +132,31 @@ def open_dataset(
     A second set for the same model passes the first one's `space`: it then keeps that set's
     scales and frozen features, and its columns are matched to that set's by name.
     """
+    dataset = open_unmeasured(adapter, data, settings, space=space)
+    if space is None:
+        dataset.measure(settings)
+    return dataset
+
+
+def open_unmeasured(
+    adapter: Adapter, data: Any, settings: DataSettings, *, space: Space | None = None
+) -> Dataset:
+    """Open data like `open_dataset`, with the range of its features but not yet their units."""
     is_path = isinstance(data, str | os.PathLike)
     name = os.fspath(data) if is_path else "data"
     require_applicable(adapter, settings)
     features = space.features if space else declared_features(adapter)
     source = open_source(adapter, data, settings, features)
-    if space or takes_images(adapter):
-        return Dataset(adapter, source, name, space or image_space(adapter))
-
-    features = features or source.features
-    if features is None or len(features) != adapter.input_shape[0]:
-        features = positions(adapter.input_shape[0])
-    # The scales are measured on prepared inputs, so at first only the range is known.
-    low, high = feature_range(adapter, settings, features)
-    unscaled = replace(image_space(adapter), low=low, high=high, features=features)
-    dataset = Dataset(adapter, source, name, unscaled)
-    dataset.space, notes = feature_space(adapter, settings, features, _everything(adapter, dataset))
-    source.notes += notes
-    return dataset
+    if takes_images(adapter):
+        own = image_space(adapter, in_model_units=source.in_model_units)
+        return Dataset(adapter, source, name, space or own)
+    if space is None:
+        features = features or source.features
+        if features is None or len(features) != adapter.input_shape[0]:
+            features = positions(adapter.input_shape[0])
+        low, high = feature_range(adapter, settings, features)
+        space = Space(low, high, torch.tensor(1.0), torch.tensor(False), features)
+    return Dataset(adapter, source, name, space)
 
 
 def require_applicable(adapter: Adapter, settings: DataSettings) -> None:
@@ -123,7 +165,7 @@ def require_applicable(adapter: Adapter, settings: DataSettings) -> None:
     if takes_images(adapter):
         unused = [name for name in DataSettings.model_fields if name != "normal_label"]
         purpose = "tables and series"
-    elif len(shape) != 2 and not has_own_prepare(adapter):
+    elif len(shape_in_data(adapter)) != 2 and not has_own_prepare(adapter):
         unused, purpose = ["window", "stride"], "models whose input_shape is (channels, time)"
     else:
         return
@@ -132,18 +174,3 @@ def require_applicable(adapter: Adapter, settings: DataSettings) -> None:
             f"--{given[0].replace('_', '-')} is for {purpose}, but this model takes inputs of "
             f"shape {shape}. Drop it."
         )
-
-
-def _everything(adapter: Adapter, dataset: Dataset) -> Iterator[Tensor]:
-    """Yield all the data, checked, with the features along the second axis."""
-    source, space = dataset.source, dataset.space
-    if isinstance(source, Windows) and not has_own_prepare(adapter):
-        # Each row once, however many windows hold it.
-        low, high = space.low.amin(1), space.high.amax(1)
-        for run in chunks(len(source.table), len(low), limit=2**18):
-            indices = np.arange(run.start, run.stop)
-            names = [source.table.name(index) for index in indices.tolist()]
-            yield within(source.table.at(indices), low, high, names, space.features)
-    else:
-        for batch in dataset.batches(max(1, 2**18 // math.prod(adapter.input_shape))):
-            yield batch.values

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from vaeaudit.adapter import Adapter
-from vaeaudit.data.dataset import Dataset, open_dataset, require_applicable
+from vaeaudit.data.dataset import Dataset, require_applicable
 from vaeaudit.data.generated import NAME, generate, generated_space
 from vaeaudit.data.inputs import Draw, Inputs
 from vaeaudit.data.series import Windows
+from vaeaudit.data.sets import open_anomalies, open_sets
 from vaeaudit.data.source import counted
 from vaeaudit.errors import InputError
 from vaeaudit.hashing import hash_array
@@ -45,30 +46,27 @@ def draw(
         if len(sets[0].names) + len(sets[1].names) < references + targets:
             raise InputError("The model generates the same input again and again. Give --data.")
         name, available = NAME, len(seen)
+        second = None if anomalies is None else open_anomalies(adapter, anomalies, settings, space)
     else:
-        dataset = open_dataset(adapter, data, settings)
-        if settings.label_column and dataset.source.labels is None:
-            raise InputError(
-                f"--label-column names {settings.label_column!r}, but {dataset.name} has no such "
-                "column. Check the name, or drop the option."
-            )
+        opened = open_sets(adapter, data, anomalies, settings, anomalies=True)
+        dataset, second = opened.normal, opened.second
+        assert dataset is not None
         picker = _Picker(dataset, seed)
         sets = [picker.stratified(references), picker.stratified(targets)]
         if (found := len(sets[0].names) + len(sets[1].names)) < references + targets:
             raise _too_few(dataset, found, references, targets)
         sets.append(picker.random(calibration))
-        space, name, available = dataset.space, dataset.name, len(dataset)
+        space, name, available = dataset.space, dataset.name, len(dataset.kept)
         notes = dataset.notes + picker.notes
 
     # No attack could change anything, and the model would look perfectly robust.
     if (space.frozen | (space.low == space.high)).all():
         raise InputError(
-            "Every feature is frozen, constant in the data or bounded to one value, so there is "
-            "nothing to attack. Shorten --frozen, widen --bounds, or give data that varies."
+            "Every feature is frozen or bounded to one value, so there is nothing to attack. "
+            "Shorten --frozen, or widen --bounds."
         )
     real = None
-    if anomalies is not None:
-        second = open_dataset(adapter, anomalies, settings, space=space)
+    if second:
         real = _Picker(second, seed).stratified(references)
         notes += [f"Anomalies: {note}" for note in second.notes]
     return Draw(sets[0], sets[1], sets[2], space, name, available, notes, data is None, real)
@@ -104,7 +102,7 @@ class _Picker:
         self._duplicates = 0
         # NumPy promises that this stream, unlike those of its Generator, never changes.
         self._bits = np.random.PCG64(seed)
-        order = self._shuffled()
+        order = dataset.shuffled(self._bits)
         labels = dataset.source.labels
         codes = labels.codes[order] if labels else np.zeros(len(order), np.int8)
         grouped = codes.argsort(kind="stable")
@@ -122,10 +120,7 @@ class _Picker:
         return self._pick(count, self._labels)
 
     def random(self, count: int) -> Inputs:
-        return self._pick(count, _Turns([self._free(self._shuffled())]))
-
-    def _shuffled(self) -> np.ndarray:
-        return self._bits.random_raw(len(self._dataset)).argsort(kind="stable")
+        return self._pick(count, _Turns([self._free(self._dataset.shuffled(self._bits))]))
 
     def _free(self, order: np.ndarray) -> Iterator[int]:
         for index in order:
@@ -178,8 +173,9 @@ def _subset(inputs: Inputs, keep: list[bool]) -> Inputs:
 
 
 def _too_few(dataset: Dataset, found: int, references: int, targets: int) -> InputError:
-    holds = counted(len(dataset), "input")
-    if found < len(dataset):
+    usable = len(dataset.kept)
+    holds = counted(usable, "normal input" if usable < len(dataset) else "input")
+    if found < usable:
         apart = " and share no row" if isinstance(dataset.source, Windows) else ""
         holds += f", of which {found:,} could be drawn that differ{apart}"
     needs, flags = counted(references, "reference"), "--references"

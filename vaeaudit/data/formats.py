@@ -14,11 +14,12 @@ from vaeaudit.adapter import Adapter
 from vaeaudit.data import array_files, cifar, idx, images, lmdb_images, tables
 from vaeaudit.data.arrays import ArraySource, Stored, image_array
 from vaeaudit.data.columns import Wanted
-from vaeaudit.data.listing import list_files, with_suffix
-from vaeaudit.data.prepare import has_own_prepare, needs_stretch
+from vaeaudit.data.labels import Labels
+from vaeaudit.data.listing import list_files, with_suffix, without_masks
+from vaeaudit.data.prepare import needs_stretch
 from vaeaudit.data.series import Rows, Windows
-from vaeaudit.data.source import Labels, Source, listed
-from vaeaudit.data.space import takes_images
+from vaeaudit.data.source import Source, listed
+from vaeaudit.data.space import has_own_prepare, shape_in_data, takes_images
 from vaeaudit.errors import InputError
 from vaeaudit.settings import DataSettings
 
@@ -80,7 +81,8 @@ def _from_folder(adapter: Adapter, root: Path, wanted: Wanted) -> Source:
         return source
     pictures, notes = with_suffix(names, images.SUFFIXES)
     if pictures and takes_images(adapter):
-        return images.ImageFiles(root, pictures, adapter.input_shape[0], notes)
+        pictures, masks = without_masks(pictures)
+        return images.ImageFiles(root, pictures, adapter.input_shape[0], notes + masks)
     files, notes = with_suffix(names, tables.SUFFIXES)
     if files and not takes_images(adapter):
         return _from_rows(adapter, tables.from_files(root, files, wanted, notes), wanted.settings)
@@ -161,10 +163,14 @@ def _read_array(path: Path, head: bytes) -> Stored | None:
 
 
 def _from_array(adapter: Adapter, stored: Stored, wanted: Wanted) -> Source:
-    shape, settings = tuple(adapter.input_shape), wanted.settings
+    shape, settings = shape_in_data(adapter), wanted.settings
     if takes_images(adapter):
         return image_array(stored, shape, any_units=needs_stretch(adapter))
     values = stored.values[:, None] if stored.values.ndim == 1 else stored.values
+    if values.ndim == 4 and len(shape) == 2 < len(adapter.input_shape):
+        # A series for Conv2d has a spare axis, with the channels first or last.
+        spare = [axis for axis in (2, 3, 1) if values.shape[axis] == 1]
+        values = values.squeeze(spare[0]) if spare else values
     each = tuple(values.shape[1:])
     if shape[0] == 1 and each == shape[1:] != (1,) and not (settings.window or settings.stride):
         return ArraySource(stored, values[:, None])
@@ -179,8 +185,8 @@ def _from_array(adapter: Adapter, stored: Stored, wanted: Wanted) -> Source:
     else:
         raise InputError(
             f"{stored.name} has shape {tuple(values.shape)}, but the model takes inputs of shape "
-            f"{shape}. Give an array of such inputs, or mend the adapter's input_shape: images "
-            "are (channels, height, width)."
+            f"{tuple(adapter.input_shape)}. Give an array of such inputs, or mend the adapter's "
+            "input_shape: images are (channels, height, width)."
         )
     # A second set may come cut already, while the first needs these settings.
     if wanted.features is None and (settings.ignore or settings.stride):
@@ -192,7 +198,7 @@ def _from_array(adapter: Adapter, stored: Stored, wanted: Wanted) -> Source:
 
 
 def _from_rows(adapter: Adapter, table: Rows, settings: DataSettings) -> Source:
-    shape = tuple(adapter.input_shape)
+    shape = shape_in_data(adapter)
     window = settings.window or (shape[1] if len(shape) == 2 else None)
     if window is None:
         return table

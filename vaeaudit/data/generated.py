@@ -11,6 +11,7 @@ from vaeaudit.data.columns import positions
 from vaeaudit.data.inputs import Inputs, Space
 from vaeaudit.data.source import chunks
 from vaeaudit.data.space import declared_features, feature_space, image_space, takes_images
+from vaeaudit.data.units import Moments
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.settings import ScoreSettings
 
@@ -27,7 +28,7 @@ def generated_space(adapter: Adapter, settings: ScoreSettings) -> tuple[Space, l
         return image_space(adapter), []
     samples = _samples(adapter, _SAMPLES_FOR_SCALE, settings.seed, _ROLES.index("scale"))
     features = declared_features(adapter) or positions(adapter.input_shape[0])
-    return feature_space(adapter, settings, features, [samples])
+    return feature_space(adapter, settings, features, Moments.of([samples]))
 
 
 def generate(adapter: Adapter, count: int, seed: int, role: int, space: Space) -> Inputs:

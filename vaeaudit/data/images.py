@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -22,6 +22,8 @@ SUFFIXES = (
 # Pillow knows more, and hands one of them (EPS) to an interpreter.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
 _ORIENTATION_TAG = 0x0112
+_BITS_TAG, _PHOTOMETRIC_TAG, _SAMPLE_FORMAT_TAG = 258, 262, 339
+_WHITE_IS_ZERO, _SIGNED = 0, 2
 
 
 class ImageFiles(Source):
@@ -56,7 +58,7 @@ def decode(file: Path | IO[bytes], name: str, channels: int) -> Piece:
     try:
         # Pillow warns of large images, which we refuse, and of odd metadata, which does no harm.
         with warnings.catch_warnings(action="ignore"):
-            pixels, white, notes = _pixels(file, channels, too_large)
+            pixels, white, notes = _pixels(file, name, channels, too_large)
     except InputError:
         raise
     except Image.DecompressionBombError:
@@ -71,7 +73,7 @@ def decode(file: Path | IO[bytes], name: str, channels: int) -> Piece:
 
 
 def _pixels(
-    file: Path | IO[bytes], channels: int, too_large: InputError
+    file: Path | IO[bytes], name: str, channels: int, too_large: InputError
 ) -> tuple[np.ndarray, int, list[str]]:
     """Return an image's pixels, the value of white, and what was done to get them."""
     from PIL import Image, ImageOps
@@ -81,6 +83,8 @@ def _pixels(
         if image.width * image.height > MAX_PIXELS:
             raise too_large
         notes = []
+        tags = dict(getattr(image, "tag_v2", {}))
+        bits = _depth(tags, image.mode, name)
         if getattr(image, "is_animated", False):
             notes.append("Took the first of several frames")
         # Pillow has no 16-bit colour mode; only the decoder's arguments show the file's depth.
@@ -89,10 +93,13 @@ def _pixels(
         if image.getexif().get(_ORIENTATION_TAG) in range(2, 9):
             notes.append("Turned upright as the EXIF data says")
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode == "F":
-            return np.asarray(image), 1, notes
-        if image.mode[0] == "I":
-            return np.asarray(image), 65535, [*notes, "Scaled 16-bit values to [0, 1]"]
+        if image.mode[0] in "IF":
+            pixels, white = np.asarray(image), 1 if image.mode == "F" else 2**bits - 1
+            if white > 1:
+                notes.append(f"Scaled {bits}-bit values to [0, 1]")
+            # Pillow turns only images of up to 8 bits the right way round.
+            inverted = tags.get(_PHOTOMETRIC_TAG) == _WHITE_IS_ZERO
+            return white - pixels if inverted else pixels, white, notes
         if image.mode not in ("1", "L", "LA", "RGB", "RGBA"):
             kind = "a palette" if image.mode[0] == "P" else image.mode
             notes.append(f"Converted from {kind} to RGB")
@@ -102,3 +109,16 @@ def _pixels(
         if channels in (2, 4) and mode != image.mode:
             notes.append(f"Converted to {mode}")
         return np.asarray(image.convert(mode)), 255, notes
+
+
+def _depth(tags: dict[int, Any], mode: str, name: str) -> int:
+    """Return the bits of a deep grey image. That is 16, unless TIFF `tags` say otherwise."""
+    bits: int = tags.get(_BITS_TAG, (16,))[0]
+    signed = _SIGNED in tags.get(_SAMPLE_FORMAT_TAG, ())
+    if signed or (bits > 16 and mode != "F"):
+        raise InputError(
+            f"The image {name} holds {'signed ' * signed}{bits}-bit whole numbers, and does not "
+            "say which are black and white. Save it with 8 or 16 unsigned bits, or as floats in "
+            "[0, 1], scaled as for training."
+        )
+    return bits

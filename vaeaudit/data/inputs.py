@@ -26,7 +26,7 @@ class Space:
     #: The valid range; infinite where it is open.
     low: Tensor
     high: Tensor
-    #: The unit of budgets and of RMSE: 1 for images. Positive, also where frozen.
+    #: The unit of budgets and of RMSE: from black to white for images. Positive, also if frozen.
     scale: Tensor
     #: True where a value cannot be changed.
     frozen: Tensor

@@ -1,10 +1,12 @@
 """List a folder the same way wherever it lies and whatever order its file system keeps."""
 
 import os
+import re
 import unicodedata
 from pathlib import Path
 
-from vaeaudit.data.source import Labels, counted, listed
+from vaeaudit.data.labels import NORMAL_WORDS, Labels, meaning
+from vaeaudit.data.source import counted, listed
 from vaeaudit.errors import InputError
 
 MAX_FILES = 5_000_000
@@ -12,6 +14,11 @@ MAX_FOLDER_DEPTH = 32
 
 # What operating systems and file servers leave behind, besides names that start with a dot.
 _CLUTTER = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+# A face with_mask is a photo.
+_MASK = re.compile(
+    r"(^|/)(ground[_ -]?truth|masks)/|(?<!with)(?<!without)(?<!no)_mask\.\w+$", re.IGNORECASE
+)
 
 
 def list_files(root: Path) -> list[str]:
@@ -51,9 +58,24 @@ def composed(name: str) -> str:
 
 
 def folder_labels(names: list[str]) -> Labels | None:
-    """Label each file with the top subfolder that holds it."""
-    labels = Labels.of([composed(n.partition("/")[0]) if "/" in n else None for n in names])
-    return None if labels.names == [None] else labels
+    """Label each file with its subfolder: the top one, unless a deeper level sorts the files."""
+    parents: dict[str, int] = {}
+    codes = [parents.setdefault(name.rpartition("/")[0], len(parents)) for name in names]
+    paths = [composed(parent).split("/") for parent in parents]
+    normal = [at for path in paths for at, part in enumerate(path) if meaning(part) in NORMAL_WORDS]
+    splits = all(path[0].casefold() in _SPLITS for path in paths) and max(map(len, paths)) > 1
+    level = min(normal, default=int(splits))
+    labels = Labels.of([path[level] or None if level < len(path) else None for path in paths])
+    return None if labels.names == [None] else Labels(labels.codes[codes], labels.names)
+
+
+def without_masks(names: list[str]) -> tuple[list[str], list[str]]:
+    """Return the images that are not masks of others, and a note if that leaves any out."""
+    masks = [name for name in names if _MASK.search(name)]
+    if len(masks) in (0, len(names)):
+        return names, []
+    note = f"Left out {counted(len(masks), 'mask')}: {listed(masks, 3)}."
+    return [name for name in names if not _MASK.search(name)], [note]
 
 
 def with_suffix(names: list[str], suffixes: tuple[str, ...]) -> tuple[list[str], list[str]]:

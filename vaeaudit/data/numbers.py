@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -110,7 +111,7 @@ def missing_value(where: str) -> InputError:
 
 
 def resolve(columns: list[NumberColumn], *, expect_commas: bool) -> tuple[list[np.ndarray], bool]:
-    """Return the columns' float32 values, and whether any was read with decimal commas.
+    """Return the columns' values, and whether any was read with decimal commas.
 
     A column of cells like `1,234` follows the table's other columns. If they do not settle it,
     only `1.234` is taken at its word, and not even that where `expect_commas`.
@@ -134,19 +135,21 @@ def resolve(columns: list[NumberColumn], *, expect_commas: bool) -> tuple[list[n
 
 
 def _parse_all(cells: Sequence[str], mark: str) -> np.ndarray:
-    """Return `cells` as float32. From the first that is no number, the rest may be NaN too."""
+    """Return `cells` as numbers. From the first that float32 cannot hold, the rest may be NaN."""
+    values = _numbers(cells, mark)
+    return np.where(np.abs(values) <= np.finfo("f4").max, values, np.nan)
+
+
+def _numbers(cells: Sequence[str], mark: str) -> np.ndarray:
     text = "".join(cells)
-    values = np.full(len(cells), np.nan, np.float32)
-    with np.errstate(over="ignore"):
-        # Python reads plain numbers ten times faster, but also takes 1_000.
-        if "_" not in text and (mark == POINT or POINT not in text):
-            plain = cells if mark == POINT else [cell.replace(COMMA, POINT) for cell in cells]
-            try:
-                return np.fromiter(map(float, plain), np.float64, len(cells)).astype(np.float32)
-            except ValueError:
-                pass
-        for row, cell in enumerate(cells):
-            values[row] = number = parse(cell, mark)
-            if math.isnan(number):
-                break
+    # Python reads plain numbers ten times faster, but also takes 1_000.
+    if "_" not in text and (mark == POINT or POINT not in text):
+        plain = cells if mark == POINT else [cell.replace(COMMA, POINT) for cell in cells]
+        with suppress(ValueError):
+            return np.fromiter(map(float, plain), np.float64, len(cells))
+    values = np.full(len(cells), np.nan)
+    for row, cell in enumerate(cells):
+        values[row] = number = parse(cell, mark)
+        if math.isnan(number):
+            break
     return values

@@ -5,8 +5,17 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from vaeaudit.adapter import Adapter
+from vaeaudit.data.pixels import RINGING
 from vaeaudit.data.source import Piece
-from vaeaudit.data.space import takes_images, valid_range, within
+from vaeaudit.data.space import (
+    PIXEL_ROUNDING,
+    has_own_prepare,
+    prepared_range,
+    shape_in_data,
+    takes_images,
+    valid_range,
+    within,
+)
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.passes import device_of
 
@@ -14,14 +23,12 @@ from vaeaudit.passes import device_of
 _LUMA_GREEN, _LUMA_BLUE = 0.587, 0.114
 
 
-def has_own_prepare(adapter: Adapter) -> bool:
-    return getattr(adapter.prepare, "__func__", None) is not Adapter.prepare
-
-
 def needs_stretch(adapter: Adapter) -> bool:
     """Say whether the model declares a range other than [0, 1] and does not scale to it itself."""
+    if has_own_prepare(adapter):
+        return False
     low, high = valid_range(adapter)
-    return not has_own_prepare(adapter) and bool(((low != 0) | (high != 1)).any())
+    return bool(((low != 0) | (high != 1)).any())
 
 
 class Preparation:
@@ -32,6 +39,7 @@ class Preparation:
         self._shape = tuple(adapter.input_shape)
         self._in_model_units = in_model_units
         self._low, self._high = valid_range(adapter)
+        self._may_ring = prepared_range(adapter) is not None
         self._stretch = (
             needs_stretch(adapter)
             and not in_model_units
@@ -46,16 +54,28 @@ class Preparation:
             if not self._in_model_units:
                 x = within(x, torch.tensor(0.0), torch.tensor(1.0), names, None)
             x = _with_channels(x, self._shape[0], names[0], notes)
+        elif x.shape[1:] == shape_in_data(self._adapter):
+            x = x.reshape(len(x), *self._shape)
         if has_own_prepare(self._adapter):
             pairs = zip(x, names, strict=True)
             x = torch.cat([self._fit(self._own(*pair, notes), pair[1], notes) for pair in pairs])
         else:
             x = self._fit(x, names[0], notes)
+        if self._may_ring:
+            x = self._without_ringing(x, notes)
         if images and self._stretch:
             x = self._low + x * (self._high - self._low)
             limits = f"[{self._low.min():g}, {self._high.max():g}]"
             notes.append(f"Scaled from [0, 1] to the adapter's bounds {limits}")
         return x, notes
+
+    def _without_ringing(self, x: Tensor, notes: list[str]) -> Tensor:
+        """Clamp what a resampling filter overshot. Anything further out is left to be refused."""
+        clamped = x.clamp(self._low, self._high)
+        excess = ((x - clamped).abs() / (self._high - self._low)).max()
+        if PIXEL_ROUNDING < excess <= RINGING:
+            notes.append("Clamped where prepare() went past black or white")
+        return clamped if excess <= RINGING else x
 
     def _own(self, x: Tensor, name: str, notes: list[str]) -> Tensor:
         """Return one input after the adapter's `prepare`, as a batch."""
@@ -85,7 +105,12 @@ class Preparation:
         found = tuple(x.shape[1:])
         if found == self._shape:
             return x
-        if len(found) == len(self._shape) == 3 and found[0] == self._shape[0] and all(found):
+        if (
+            takes_images(self._adapter)
+            and len(found) == 3
+            and found[0] == self._shape[0]
+            and all(found)
+        ):
             return _resized(x, *self._shape[1:], notes=notes)
         raise InputError(
             f"{name} has shape {found} once prepared, but the model takes {self._shape}. Check "

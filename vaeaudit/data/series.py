@@ -8,8 +8,9 @@ from itertools import accumulate
 import numpy as np
 from torch import Tensor
 
-from vaeaudit.data.arrays import Array, as_float
-from vaeaudit.data.source import Labels, Piece, Source, chunks, counted, listed
+from vaeaudit.data.arrays import Array, as_float, exactly
+from vaeaudit.data.labels import Labels, meaning
+from vaeaudit.data.source import Piece, Source, chunks, counted, listed
 from vaeaudit.errors import InputError
 
 
@@ -62,6 +63,9 @@ class Rows(Source):
         for run in chunks(len(indices), self.width):
             yield self.at(indices[run]), []
 
+    def exact(self, indices: np.ndarray) -> Iterator[Tensor]:
+        return exactly(self._values, indices)
+
 
 class Windows(Source):
     """Runs of consecutive rows, as inputs of shape (channels, time)."""
@@ -86,8 +90,7 @@ class Windows(Source):
         self.notes.append(f"Cut the rows into windows of {window}, with a stride of {stride}.")
         if short := [segment.name for segment in table.segments if segment.count < window]:
             self.notes.append(f"Left out the files shorter than one window: {listed(short)}.")
-        if table.labels:
-            self.labels = self._rarest(table.labels)
+        self.mark(frozenset())
 
     def __len__(self) -> int:
         return len(self._firsts)
@@ -105,18 +108,26 @@ class Windows(Source):
     def _rows_of(self, indices: np.ndarray | slice) -> np.ndarray:
         return self._firsts[indices, None] + np.arange(self._window)
 
-    def _rarest(self, labels: Labels) -> Labels:
-        """Give each window the rarest label among its rows, so that a brief fault marks it."""
-        by_rarity = np.bincount(labels.codes).argsort(kind="stable")
-        rarity = by_rarity.argsort()[labels.codes]
-        codes, mixed = [], 0
-        for run in chunks(len(self), self._window):
-            ranks = rarity[self._rows_of(run)]
-            codes.append(by_rarity[ranks.min(1)])
-            mixed += int((ranks.min(1) != ranks.max(1)).sum())
-        if mixed:
-            self.notes.append(
-                f"Rows with different labels share {counted(mixed, 'window')}; each took the "
-                "label that is rarest in the data."
-            )
-        return Labels(np.concatenate(codes), labels.names)
+    def rows_in(self, kept: np.ndarray) -> np.ndarray:
+        """Return the rows of the windows `kept`; every row of the table if none is left out."""
+        usable = np.ones(len(self.table), bool)
+        if len(kept) < len(self):
+            usable[:] = False
+            for run in chunks(len(kept), self._window):
+                usable[self._rows_of(kept[run])] = True
+        return np.flatnonzero(usable)
+
+    @property
+    def row_labels(self) -> Labels | None:
+        return self.table.labels
+
+    def mark(self, normal: frozenset[str]) -> None:
+        """Label each window so that a brief fault marks it: anomalous first, and then rarest."""
+        if (labels := self.table.labels) is None:
+            return
+        kinds = [1 if name is None else 2 * (meaning(name) in normal) for name in labels.names]
+        first = np.lexsort((np.bincount(labels.codes, minlength=len(kinds)), kinds))
+        ranks = first.argsort()[labels.codes]
+        runs = chunks(len(self), self._window)
+        codes = [first[ranks[self._rows_of(run)].min(1)] for run in runs]
+        self.labels = Labels(np.concatenate(codes), labels.names)

@@ -2,53 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
-from vaeaudit.errors import InputError
+from vaeaudit.data.labels import Labels
 
 #: About how many values are converted at once.
 CHUNK_VALUES = 2**22
 
 #: Consecutive inputs of one shape, as float32 with the batch first, and what was done to them.
 Piece = tuple[Tensor, list[str]]
-
-
-@dataclass(frozen=True)
-class Labels:
-    """A label for each input, as a position in `names`."""
-
-    codes: np.ndarray
-    names: list[str | None]
-
-    @classmethod
-    def of(cls, values: Sequence[str | None]) -> Self:
-        positions = {name: code for code, name in enumerate(dict.fromkeys(values))}
-        return cls(np.fromiter(map(positions.get, values), np.int32), list(positions))
-
-    @classmethod
-    def from_array(cls, values: Any, count: int, source: str) -> Self:
-        """Read numbers, strings or one-hot rows as the labels of `count` inputs."""
-        array = np.asarray(values.cpu().tolist() if isinstance(values, Tensor) else values)
-        if array.ndim == 2 and array.shape[1] == 1:
-            array = array[:, 0]
-        elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
-            array = array.argmax(1)
-        if array.shape != (count,):
-            raise InputError(
-                f"{source} has {count:,} inputs but labels of shape {array.shape}. Give one "
-                "label for each input, or none."
-            )
-        distinct, codes = np.unique(
-            array.astype(str) if array.dtype == object else array, return_inverse=True
-        )
-        return cls(codes, [label_text(value) for value in distinct.tolist()])
-
-    def __getitem__(self, index: int) -> str | None:
-        return self.names[self.codes[index]]
 
 
 class Source(ABC):
@@ -74,6 +38,18 @@ class Source(ABC):
     def read(self, indices: np.ndarray) -> Iterator[Piece]:
         """Yield the inputs in order. Images are (batch, channels, height, width) in [0, 1]."""
 
+    def exact(self, indices: np.ndarray) -> Iterator[Tensor]:
+        """Yield the inputs with all the digits that the data has."""
+        return (values for values, _ in self.read(indices))
+
+    @property
+    def row_labels(self) -> Labels | None:
+        """The labels as the data has them. Only windows of a series take theirs from rows."""
+        return self.labels
+
+    def mark(self, normal: frozenset[str]) -> None:  # noqa: B027
+        """Learn the meanings of the normal labels, which matter to inputs that have several."""
+
     def rows(self, index: int) -> slice:
         """Return the rows that an input covers. Only windows of a series can share any."""
         return slice(index, index + 1)
@@ -83,15 +59,6 @@ def chunks(count: int, values_each: int, limit: int = CHUNK_VALUES) -> Iterator[
     """Split `count` items into runs of about `limit` values."""
     step = max(1, limit // max(1, values_each))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
-
-
-def label_text(value: Any) -> str | None:
-    """Spell a label the same whether it was stored as 3, 3.0, "3" or b"3"."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    elif isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return str(value).strip() or None
 
 
 def counted(count: int, noun: str) -> str:

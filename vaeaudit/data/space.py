@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 
 from vaeaudit.adapter import Adapter
-from vaeaudit.data.columns import require_column
+from vaeaudit.catalog.shapes import is_image
+from vaeaudit.data.columns import positions, require_column
 from vaeaudit.data.inputs import Space
+from vaeaudit.data.pixels import probed_range, tried_prepare
 from vaeaudit.data.source import listed
+from vaeaudit.data.units import Moments, constants_unit, gain_of_scale, require_resolved
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.settings import DataSettings
 
@@ -18,14 +21,43 @@ from vaeaudit.settings import DataSettings
 PIXEL_ROUNDING = 1e-3
 #: The same for other data, as a share of the limit: a few steps of float32.
 _FEATURE_ROUNDING = 1e-6
+#: Black and white this near the bounds, as a share of the range, are at the bounds.
+_AT_BOUNDS = 0.01
 
 
 def takes_images(adapter: Adapter) -> bool:
-    return len(adapter.input_shape) == 3
+    return is_image(adapter.input_shape)
+
+
+def has_own_prepare(adapter: Adapter) -> bool:
+    return getattr(adapter.prepare, "__func__", None) is not Adapter.prepare
+
+
+def shape_in_data(adapter: Adapter) -> tuple[int, ...]:
+    """Return `input_shape`, less the spare axis of a series that is laid out for Conv2d."""
+    shape = tuple(adapter.input_shape)
+    return (shape[0], math.prod(shape[1:])) if len(shape) == 3 and not is_image(shape) else shape
 
 
 def valid_range(adapter: Adapter) -> tuple[Tensor, Tensor]:
     """Return the lowest and highest valid value, on the CPU, broadcastable to `input_shape`."""
+    return prepared_range(adapter) or _declared_range(adapter)
+
+
+def prepared_range(adapter: Adapter) -> tuple[Tensor, Tensor] | None:
+    """Return the range from black to white, if the adapter's `prepare` shows one in its bounds."""
+    if not (takes_images(adapter) and has_own_prepare(adapter) and (seen := probed_range(adapter))):
+        return None
+    (black, white), (low, high) = seen, _declared_range(adapter)
+    gaps = torch.stack([black - low, high - white]) / (white - black)
+    if (gaps.abs() <= _AT_BOUNDS).all():
+        return low, high
+    if adapter.bounds is None:
+        return seen
+    return (black.maximum(low), white.minimum(high)) if (gaps >= -_AT_BOUNDS).all() else None
+
+
+def _declared_range(adapter: Adapter) -> tuple[Tensor, Tensor]:
     bounds = adapter.bounds
     if bounds is None:
         bounds = (0.0, 1.0) if takes_images(adapter) else (-math.inf, math.inf)
@@ -51,8 +83,20 @@ def declared_features(adapter: Adapter) -> list[str] | None:
     return [str(name) for name in names]
 
 
-def image_space(adapter: Adapter) -> Space:
-    return Space(*valid_range(adapter), torch.tensor(1.0), torch.tensor(False), None)
+def image_space(adapter: Adapter, *, in_model_units: bool = False) -> Space:
+    """Return the space of images, whose unit is the way from black to white."""
+    low, high = valid_range(adapter)
+    width = high - low
+    if not width.isfinite().all() and (in_model_units or has_own_prepare(adapter)):
+        cause = "the images are not in [0, 1]" if in_model_units else "prepare() does not show them"
+        raise AdapterError(
+            f"Adapter {type(adapter).__name__}: a budget is a share of the way from black to "
+            f"white, but its bounds are infinite and {cause}. Set bounds to the values of black "
+            "and white."
+        )
+    # A model without limits gets its images in [0, 1].
+    scale = width.where(width.isfinite().all() & (width > 0), 1.0)
+    return Space(low, high, scale, torch.tensor(False), None)
 
 
 def feature_range(
@@ -66,8 +110,8 @@ def feature_range(
         limits[where, 0] = -math.inf if least is None else least
         limits[where, 1] = math.inf if most is None else most
     low, high = valid_range(adapter)
-    low = low.maximum(_along_features(adapter, limits[:, 0]))
-    high = high.minimum(_along_features(adapter, limits[:, 1]))
+    low = low.maximum(_once_prepared(adapter, _along_features(adapter, limits[:, 0])))
+    high = high.minimum(_once_prepared(adapter, _along_features(adapter, limits[:, 1])))
     if len(empty := (low > high).nonzero()):
         raise InputError(
             f"--bounds leaves no valid value for {features[empty[0, 0]]!r}. Write low:high, "
@@ -76,35 +120,68 @@ def feature_range(
     return low, high
 
 
+def _once_prepared(adapter: Adapter, limit: Tensor) -> Tensor:
+    """Return a limit on the user's data as one on the values that the model gets."""
+    bounded = limit.isfinite()
+    if not (has_own_prepare(adapter) and bounded.any()):
+        return limit
+    shape = tuple(adapter.input_shape)
+    one, other = (tried_prepare(adapter, limit.where(bounded, x).expand(shape)) for x in (1.0, 2.0))
+    # A `prepare` that makes other features has no limits but on those.
+    if one is None or other is None or one.shape != shape:
+        return limit
+    if ((one != other) & bounded).any():
+        raise InputError(
+            "--bounds is in the data's units, but the adapter's prepare() turns a limit into no "
+            "single value. Drop it, and set the adapter's bounds, which hold after prepare()."
+        )
+    return one.where(bounded, limit)
+
+
 def feature_space(
-    adapter: Adapter, settings: DataSettings, features: list[str], data: Iterable[Tensor]
+    adapter: Adapter,
+    settings: DataSettings,
+    features: list[str],
+    data: Moments,
+    stored: Moments | None = None,
+    anomalies: Iterable[Tensor] = (),
 ) -> tuple[Space, list[str]]:
     """Return the space of inputs that are not images, and notes on it.
 
-    `data` yields all the data in parts of shape (count, features, ...).
+    `data` describes the normal inputs as the model gets them, and `stored` as the user has them.
     """
-    low, high = feature_range(adapter, settings, features)
     frozen = torch.zeros(len(features), dtype=torch.bool)
     frozen[[require_column(name, features, "--frozen") for name in settings.frozen]] = True
-    deviation = _deviation(data)
-    constant = deviation == 0
-    notes = []
-    if names := [features[index] for index in (constant & ~frozen).nonzero()[:, 0]]:
-        notes.append(f"Froze the features that are constant in the data: {listed(names)}.")
-    frozen = _along_features(adapter, frozen | constant)
+    own, stored = has_own_prepare(adapter), stored or data
+    constant = data.deviation == 0
     if adapter.scale is None:
-        scale = _along_features(adapter, deviation)
-        notes.append("Budgets are in standard deviations of the data.")
+        scale = _along_features(adapter, data.deviation)
+        notes = ["Budgets are in standard deviations of the data."]
     else:
         scale = _declared(adapter, "scale", adapter.scale)
-        notes.append("Budgets are in the units of the adapter's scaler.")
+        notes = ["Budgets are in the units of the adapter's scaler."]
+        if own and (gain := gain_of_scale(_least(adapter, scale), stored, data)) is not None:
+            scale = scale * _along_features(adapter, gain)
     usable = scale.isfinite() & (scale > 0)
-    if len(faulty := (~usable & ~frozen).nonzero()):
+    unitless = (_least(adapter, usable) == 0) & ~frozen
+    if len(faulty := (unitless & ~constant).nonzero()):
         raise AdapterError(
             f"Adapter {type(adapter).__name__}: the scale of {features[faulty[0, 0]]!r} is not a "
             "positive number. Mend the scale, or add the feature to --frozen."
         )
-    return Space(low, high, scale.where(usable, 1.0), frozen, features), notes
+    spare = constants_unit(data, anomalies if unitless.any() else ()).where(unitless, 1.0)
+    scale = scale.where(usable, _along_features(adapter, spare))
+    if names := [f"{features[at]} = {spare[at]:.3g}" for at in unitless.nonzero()[:, 0]]:
+        notes.append(f"Features that are constant in the data have these units: {listed(names)}.")
+
+    if own or adapter.scale is None:
+        same = len(stored.mean) == len(features)
+        require_resolved(
+            stored, stored.deviation, features if same else positions(len(stored.mean))
+        )
+    require_resolved(data, _least(adapter, scale).masked_fill(frozen & constant, 0), features)
+    low, high = feature_range(adapter, settings, features)
+    return Space(low, high, scale, _along_features(adapter, frozen), features), notes
 
 
 def within(
@@ -135,7 +212,7 @@ def within(
     remedy = (
         "Mend the data, or widen --bounds or the adapter's bounds."
         if features
-        else "Save the images as uint8, or scale them to that range, with no other normalisation."
+        else "Save the images as uint8 or scale them to that range, or mend the adapter's bounds."
     )
     raise InputError(
         f"{place} is outside the valid range [{limits}]: found values from {found.min():g} to "
@@ -143,18 +220,9 @@ def within(
     )
 
 
-def _deviation(data: Iterable[Tensor]) -> Tensor:
-    """Return each feature's standard deviation, exactly 0 for a constant."""
-    count, origin = 0, None
-    total = squares = torch.zeros((), dtype=torch.float64)
-    for part in data:
-        columns = part.transpose(0, 1).flatten(1).double()
-        # Sums about the first value lose no digits to a large mean.
-        origin = columns[:, :1].clone() if origin is None else origin
-        columns = columns - origin
-        count += columns.shape[1]
-        total, squares = total + columns.sum(1), squares + columns.square().sum(1)
-    return (squares / count - (total / count).square()).clamp_min(0).sqrt().float()
+def _least(adapter: Adapter, values: Tensor) -> Tensor:
+    """Return each feature's smallest entry of `values`, which broadcast to the input's shape."""
+    return values.expand(tuple(adapter.input_shape)).reshape(adapter.input_shape[0], -1).amin(1)
 
 
 def _along_features(adapter: Adapter, values: Tensor) -> Tensor:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vaeaudit.data.arrays import Stored, as_float
+from vaeaudit.data.arrays import Stored
 from vaeaudit.data.columns import Wanted, positions
 from vaeaudit.data.delimited import TextTable
+from vaeaudit.data.labels import Labels, label_text
 from vaeaudit.data.listing import composed, folder_labels
 from vaeaudit.data.numbers import NumberColumn, missing_value, resolve
 from vaeaudit.data.series import Rows, Segment
-from vaeaudit.data.source import Labels, label_text
 from vaeaudit.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".csv", ".tsv", ".tab")
 
-# Cells held as text at once; the rest of the table is four bytes a cell.
+# Cells held as text at once; the rest of the table is eight bytes a cell.
 _CHUNK_CELLS = 2**17
 
 
@@ -51,14 +51,14 @@ def from_frame(frame: "DataFrame", name: str, wanted: Wanted) -> Rows:
         raise InputError(f"The DataFrame given as {name} is empty. Give one with rows.")
     names = [str(column).strip() for column in frame.columns]
     choice = wanted.choose(names, name)
-    values = np.empty((len(frame), len(choice.features)), np.float32)
+    values = np.empty((len(frame), len(choice.features)))
     texts = {}
     for position, index in enumerate(choice.features):
         cells = frame.iloc[:, index]
         if (missing := cells.isna().to_numpy()).any():
             raise missing_value(f"{name}[{missing.argmax()}], column {names[index]!r}")
         if cells.dtype.kind in "biuf":
-            values[:, position] = as_float(cells.to_numpy()).numpy()
+            values[:, position] = cells.to_numpy(float)
         else:
             texts[position] = NumberColumn(names[index], lambda row: f"{name}[{row}]")
             texts[position].extend([str(cell) for cell in cells])
@@ -112,7 +112,8 @@ def _read(
             column.extend(cells[index])
         if label is not None:
             # One string for each distinct label, and not for each row.
-            labels += [spelled.setdefault(cell, label_text(cell)) for cell in cells[label]]
+            spelled |= {cell: label_text(cell) for cell in set(cells[label]) - spelled.keys()}
+            labels += [spelled[cell] for cell in cells[label]]
     if not lines:
         raise InputError(f"{table.path} has a header but no rows. Check that it is the right file.")
     values, commas = resolve(columns, expect_commas=table.separator == ";")

@@ -82,6 +82,5 @@ def _similarities(attack: Attack, rows: Tensor, x_a: Tensor, inference: Inferenc
 
 
 def _in_8_bits(scene: Scene, images: Tensor) -> Tensor:
-    level = ((scene.space.high.max() - scene.space.low.min()) / 255).nan_to_num(posinf=1 / 255)
     steps = 255 * scene.in_unit_range(images)
-    return images + (torch.round(steps) - steps) * level
+    return images + (torch.round(steps) - steps) * (scene.space.scale / 255)

@@ -10,8 +10,10 @@ import pandas as pd
 from torch import Tensor
 
 from vaeaudit.adapter import Adapter
-from vaeaudit.data.dataset import Dataset, open_dataset
-from vaeaudit.data.normal import labelled_anomalous
+from vaeaudit.data.dataset import Dataset
+from vaeaudit.data.normal import Normality
+from vaeaudit.data.sets import open_sets
+from vaeaudit.data.source import counted, listed
 from vaeaudit.engine.clean import on_device
 from vaeaudit.engine.detector import Scorer, calibrated, scorer_for
 from vaeaudit.engine.evaluation import evaluate, histogram
@@ -20,8 +22,8 @@ from vaeaudit.engine.plan import effort_for
 from vaeaudit.engine.schedule import Progress
 from vaeaudit.engine.subject import prepared
 from vaeaudit.engine.work import Work
-from vaeaudit.errors import InputError
-from vaeaudit.result.scoring import Scores, Scoring
+from vaeaudit.errors import InputError, Unfinished
+from vaeaudit.result.scoring import Evaluation, Scores, Scoring
 from vaeaudit.settings import DetectionSettings
 from vaeaudit.validation import validated
 
@@ -48,8 +50,9 @@ def score(
     if data is None and chosen.threshold is None:
         raise InputError("Give normal inputs with --data, or your own --threshold and --score.")
     with prepared(adapter, chosen, chosen.device) as subject:
-        normal = None if data is None else open_dataset(adapter, data, chosen)
-        tested = open_dataset(adapter, test, chosen, space=normal.space if normal else None)
+        opened = open_sets(adapter, data, test, chosen)
+        normal, tested = opened.normal, opened.second
+        assert tested is not None
         if chosen.label_column and tested.source.labels is None:
             raise InputError(
                 f"{tested.name} has no column {chosen.label_column!r}. Check the name."
@@ -59,8 +62,9 @@ def score(
             count = max(
                 _CALIBRATION_FACTOR * effort_for(subject).calibration, int(1 / chosen.false_alarm)
             )
-        rows = _calibration_rows(normal, count, chosen) if normal else np.zeros(0, int)
-        labels, normal_labels = _labels(tested, normal, chosen)
+        rows = np.zeros(0, int)
+        if normal:
+            rows = np.sort(normal.shuffled(np.random.PCG64(chosen.seed))[:count])
 
         some = (
             normal.take(rows[:256])
@@ -75,35 +79,34 @@ def score(
             raise InputError(planned.notes[0])
         stream = _Stream(scorer, probe, len(rows) + len(tested), progress)
         calibration = stream.scores(normal, rows) if normal else np.zeros(0)
-        detector = calibrated(scorer, chosen, calibration)
-        if detector.threshold is None:
-            raise InputError(
-                "The model's scores of normal inputs are not finite. Check the adapter."
+        if normal and len(broken := rows[~np.isfinite(calibration)]):
+            raise Unfinished(
+                f"The score is not finite for {counted(len(broken), 'normal input')}, such as "
+                f"{normal.source.name(broken[0])}. Mend the model or those inputs."
             )
+        detector = calibrated(scorer, chosen, calibration)
+        assert detector.threshold is not None
         scores = stream.scores(tested, np.arange(len(tested)))
         model = describe_model(adapter, subject.footprint.latents)
 
     finite = np.isfinite(scores)
-    # An input that breaks the model is not a normal one.
-    ranked = np.where(finite, scores, np.inf)
+    # An input that breaks the model must not pass as normal.
+    alarms = ~finite | (scores > detector.threshold)
+    notes = [*(normal.notes if normal else ()), *(f"Test inputs: {n}" for n in tested.notes)]
+    evaluation, sets = None, {"test": scores}
+    if finite.all():
+        usual = (calibration > detector.threshold).mean() if len(rows) else None
+        found = _borne_out(opened.normality, tested, alarms, usual, notes)
+        evaluation, sets = _evaluated(found, tested, scores, detector.threshold, notes)
+    labels = tested.source.labels
     table = pd.DataFrame(
         {
             "source": [tested.source.name(row) for row in range(len(tested))],
             "score": np.where(finite, scores, np.nan),
-            "anomalous": ranked > detector.threshold,
+            "anomalous": alarms,
         }
-        | ({"label": labels} if labels else {})
+        | ({"label": [labels[row] for row in range(len(tested))]} if labels else {})
     )
-    notes = [*(normal.notes if normal else ()), *(f"Test inputs: {n}" for n in tested.notes)]
-    evaluation, sets = None, {"test": scores}
-    if labels and normal_labels:
-        known, anomalous = labelled_anomalous(labels, normal_labels)
-        evaluation = evaluate(ranked[known], anomalous[known], detector.threshold, normal_labels)
-        sets = {"normal": scores[known & ~anomalous], "anomalous": scores[anomalous]}
-    elif labels:
-        notes.append(
-            "The test inputs have labels. For AUROC, name the normal ones: --normal-label."
-        )
     highest = table.nlargest(_HIGHEST, "score").dropna(subset="score")
     record = Scoring(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -125,43 +128,39 @@ def score(
     return Scores(record, table)
 
 
-def _labels_of(dataset: Dataset) -> list[str | None]:
-    labels = dataset.source.labels
-    return [labels[row] for row in range(len(dataset))] if labels else []
-
-
-def _calibration_rows(normal: Dataset, count: int, settings: DetectionSettings) -> np.ndarray:
-    order = np.random.PCG64(settings.seed).random_raw(len(normal)).argsort(kind="stable")
-    if settings.normal_label and (labels := _labels_of(normal)):
-        known, anomalous = labelled_anomalous(labels, settings.normal_label)
-        # Labels of another kind than the test set's, such as classes, say nothing here.
-        if (is_normal := known & ~anomalous).any():
-            order = order[is_normal[order]]
-    return np.sort(order[:count])
-
-
-def _labels(
-    tested: Dataset, normal: Dataset | None, settings: DetectionSettings
-) -> tuple[list[str | None], list[str]]:
-    """Return the test inputs' labels, and those among them that mean normal, if that is clear."""
-    labels = _labels_of(tested)
-    present = {label.casefold(): label for label in set(labels) if label is not None}
-    if missing := [name for name in settings.normal_label if name.casefold() not in present]:
-        found = ", ".join(sorted(present.values())[:20]) or "none"
-        raise InputError(
-            f"No test input has the label {missing[0]!r}. The labels are: {found}. Mend "
-            "--normal-label."
+def _borne_out(
+    guess: Normality, tested: Dataset, alarms: np.ndarray, usual: float | None, notes: list[str]
+) -> Normality:
+    """Test a guess at the normal label against the `usual` share of alarms on normal data."""
+    if usual is None or tested.source.labels is None:
+        return guess
+    found = guess.tested(tested.source.labels, alarms, usual)
+    if found != guess:
+        share = alarms[guess.split(tested.source.labels)[0]].mean()
+        notes.append(
+            f"The label {listed(sorted(found.normal))} means normal: those inputs raise the alarm "
+            f"about as rarely as the normal data, and {share:.0%} of the others do."
         )
-    in_normal_data = {n.casefold() for n in set(_labels_of(normal)) if n} if normal else set()
-    for candidates in (
-        {name.casefold() for name in settings.normal_label},
-        in_normal_data,
-        {"normal", "good", "ok", "benign"},
-        {"0", "false"} if present.keys() <= {"0", "1", "false", "true"} else set(),
-    ):
-        if shared := candidates & present.keys():
-            return labels, sorted(present[name] for name in shared)
-    return labels, []
+        tested.source.mark(found.normal)
+    return found
+
+
+def _evaluated(
+    found: Normality, tested: Dataset, scores: np.ndarray, threshold: float, notes: list[str]
+) -> tuple[Evaluation | None, dict[str, np.ndarray]]:
+    """Return the detector's figures if the labels allow any, and the scores by kind of input."""
+    if (labels := tested.source.labels) is None:
+        return None, {"test": scores}
+    normal, anomalous = found.split(labels)
+    if not (normal.any() and anomalous.any()):
+        notes.append("AUROC needs normal and anomalous test inputs: see --normal-label.")
+    if not normal.any():
+        return None, {"test": scores}
+    known = labels.known
+    evaluation = evaluate(scores[known], anomalous[known], threshold, labels.spelled(normal))
+    if found.rival and (auroc := evaluation.auroc) and (auroc.high or auroc.mean) < 0.5:
+        raise found.doubted("those inputs score higher than the others")
+    return evaluation, {"normal": scores[normal], "anomalous": scores[anomalous]}
 
 
 class _Stream:

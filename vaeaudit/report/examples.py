@@ -102,14 +102,15 @@ def _pictures(result: Result, index: int, row: pd.Series) -> dict[str, list[Pict
     tensors = result.tensors()
     clean, decoded = tensors["clean"], tensors[f"clean_reconstruction_{row['k_a']}"]
     reference, attacked = int(row["reference"]), tensors["adversarial"][index]
-    low, high = tensors["low"].min(), tensors["high"].max()
-    if not np.isfinite(high - low) or high == low:
-        low, high = clean.min(), max(clean.max(), clean.min() + 1)
+    low, width = tensors["low"], tensors["high"] - tensors["low"]
+    if not np.isfinite(width).all():
+        low, width = clean.min(initial=0), clean.max(initial=1) - clean.min(initial=0)
+    width = np.where(width > 0, width, 1)
 
     def picture(label: str, values: np.ndarray) -> Picture:
-        return Picture(label, png_uri((values - low) / (high - low)))
+        return Picture(label, png_uri((values - low) / width))
 
-    change = (attacked - clean[reference]) / (high - low)
+    change = (attacked - clean[reference]) / width
     # A few extreme pixels would leave all the others grey.
     gain = 0.5 / (float(np.quantile(np.abs(change), 0.995)) or 0.5)
     inputs = [

@@ -41,10 +41,12 @@ def render_scores_page(scoring: Scoring) -> str:
 def _warnings(scoring: Scoring) -> list[Block]:
     if not scoring.not_finite:
         return []
-    title = f"The score is not finite for {counted(scoring.not_finite, 'input')}"
-    return [
-        Banner(title, ["They count as above the threshold. Check them, and the model."], "doubt")
+    title = f"the score is not finite for {counted(scoring.not_finite, 'input')}"
+    lines = [
+        "They are flagged, but the detector did not judge them, so there is no AUROC or detection "
+        "rate. Their scores are empty in scores.csv. Mend the model or those inputs."
     ]
+    return [Banner(f"Inconclusive: {title}", lines, "doubt")]
 
 
 def _conclusion(scoring: Scoring) -> Banner:

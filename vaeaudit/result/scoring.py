@@ -54,7 +54,7 @@ class Scoring(Part):
     inputs: int
     flagged: int
     not_finite: int
-    #: None without labels.
+    #: None without labels, or if any score is not finite.
     evaluation: Evaluation | None
     histogram: Histogram
     #: Name and score of the highest-scoring test inputs.

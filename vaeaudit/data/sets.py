@@ -1,0 +1,110 @@
+"""Open the normal data beside a second set, and keep the inputs that suit each one's role."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from vaeaudit.adapter import Adapter
+from vaeaudit.data.dataset import Dataset, open_unmeasured
+from vaeaudit.data.inputs import Space
+from vaeaudit.data.labels import Labels
+from vaeaudit.data.normal import Normality, normality
+from vaeaudit.data.source import chunks, counted, listed
+from vaeaudit.errors import InputError
+from vaeaudit.passes import device_of, infer
+from vaeaudit.settings import DataSettings
+
+#: Inputs of each kind on which a guess at the labels' meaning is tested, and the test's rate.
+_TRIED, _RATE = 60, 0.05
+
+
+@dataclass(frozen=True)
+class Sets:
+    normal: Dataset | None
+    second: Dataset | None
+    normality: Normality
+
+
+def open_sets(
+    adapter: Adapter, data: Any, second: Any, settings: DataSettings, *, anomalies: bool = False
+) -> Sets:
+    """Open both in one space. `second` is test inputs or, if so marked, real `anomalies`."""
+    normal = None if data is None else open_unmeasured(adapter, data, settings)
+    space = normal.space if normal else None
+    other = None if second is None else open_unmeasured(adapter, second, settings, space=space)
+    opened = [dataset for dataset in (normal, other) if dataset]
+    if settings.label_column and not any(dataset.source.labels for dataset in opened):
+        raise InputError(
+            f"--label-column names {settings.label_column!r}, but {opened[-1].name} has no such "
+            "column. Check the name, or drop the option."
+        )
+    ours, theirs = (d.source.row_labels if d else None for d in (normal, other))
+    found = normality(ours, theirs, settings)
+    for dataset in opened:
+        dataset.source.mark(found.normal)
+    if normal and (labels := normal.source.labels):
+        _keep(normal, labels, found.normal_inputs(labels), "not labelled normal")
+    if other and anomalies:
+        _keep_anomalies(adapter, other, found, normal)
+    opened[0].measure(settings, other if anomalies else None)
+    opened[-1].space = opened[0].space
+    return Sets(normal, other, found)
+
+
+def open_anomalies(adapter: Adapter, data: Any, settings: DataSettings, space: Space) -> Dataset:
+    """Open real anomalies for an audit that has no normal data."""
+    dataset = open_unmeasured(adapter, data, settings, space=space)
+    found = normality(None, dataset.source.row_labels, settings)
+    dataset.source.mark(found.normal)
+    _keep_anomalies(adapter, dataset, found, None)
+    return dataset
+
+
+def _keep_anomalies(
+    adapter: Adapter, dataset: Dataset, found: Normality, normal: Dataset | None
+) -> None:
+    if (labels := dataset.source.labels) is None:
+        return
+    if found.rival and all(part.any() for part in found.split(labels)):
+        if normal is None:
+            raise found.doubted("there is no --data to test that on")
+        tried = np.concatenate([_some(np.flatnonzero(part)) for part in found.split(labels)])
+        usual = _errors(adapter, normal, _some(normal.kept))
+        unit = usual.mean(dim=0).clamp_min(1e-12)
+        limit = (usual / unit).mean(dim=1).quantile(1 - _RATE)
+        alarms = ((_errors(adapter, dataset, tried) / unit).mean(dim=1) > limit).numpy()
+        found = found.tested(Labels(labels.codes[tried], labels.names), alarms, _RATE)
+        dataset.source.mark(found.normal)
+        labels = dataset.source.labels or labels
+    _keep(dataset, labels, found.anomalies(labels), "not labelled anomalous")
+
+
+def _keep(dataset: Dataset, labels: Labels, wanted: np.ndarray, why: str) -> None:
+    if wanted.all():
+        return
+    names = listed(labels.spelled(~wanted)) or "no label"
+    if not wanted.any():
+        raise InputError(
+            f"The inputs in {dataset.name} are {why} ({names}). Give other data, or say which "
+            "labels are normal with --normal-label."
+        )
+    dataset.kept = np.flatnonzero(wanted)
+    count = counted(int((~wanted).sum()), "input")
+    dataset.source.notes.append(f"Left out {count} {why} ({names}).")
+
+
+def _some(indices: np.ndarray) -> np.ndarray:
+    return indices[:: -(-len(indices) // _TRIED)]
+
+
+def _errors(adapter: Adapter, dataset: Dataset, indices: np.ndarray) -> torch.Tensor:
+    """Return the squared error of each reconstruction, by feature or channel."""
+    errors = []
+    for run in chunks(len(indices), int(np.prod(adapter.input_shape)), limit=2**15):
+        x = dataset.take(indices[run]).values.to(device_of(adapter))
+        with torch.no_grad():
+            error = (infer(adapter, x).reconstruction() - x).square()
+        errors.append(error.reshape(*x.shape[:2], -1).mean(dim=2).cpu())
+    return torch.cat(errors)
