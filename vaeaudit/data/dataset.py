@@ -103,7 +103,7 @@ class Dataset:
             return
         source, kept = self.source, self.kept
         if isinstance(source, Windows):
-            source, kept = source.table, source.rows_in(kept)
+            kept, source = source.rows_in(kept), source.table
         moments = Moments.of(self._values()), Moments.of(source.exact(kept))
         moved = anomalies._values() if anomalies else ()
         self.space, notes = feature_space(self._adapter, settings, features, *moments, moved)

@@ -126,7 +126,7 @@ class Windows(Source):
         if (labels := self.table.labels) is None:
             return
         kinds = [1 if name is None else 2 * (meaning(name) in normal) for name in labels.names]
-        first = np.lexsort((np.bincount(labels.codes, minlength=len(kinds)), kinds))
+        first = np.lexsort((np.bincount(labels.codes, minlength=len(kinds)), np.array(kinds)))
         ranks = first.argsort()[labels.codes]
         runs = chunks(len(self), self._window)
         codes = [first[ranks[self._rows_of(run)].min(1)] for run in runs]
