@@ -34,7 +34,7 @@ import vaeaudit
 from vaeaudit.batching import Batches
 from vaeaudit.hardware import choose_device, has_native_bfloat16
 from vaeaudit.metrics.anomaly import Sampler
-from vaeaudit.metrics.statistics import mean_interval
+from vaeaudit.metrics.intervals import Design, mean_interval
 from vaeaudit.result.record import Estimate
 
 #: The paper's Table 3: β to (−log p(x), KL), in nats.
@@ -120,7 +120,8 @@ def target_rows(results: Results) -> Iterator[Row]:
         for summary in summaries_of(result, "supervised"):
             rows = result.rows(summary)
             rise = (rows["msssim_target"] - rows["msssim_target_before"]).to_numpy()
-            mean, low, high = mean_interval(rise, rows["reference"].to_numpy())
+            design = Design.of(rows["reference"].to_numpy(int), rows["target"].to_numpy(int))
+            mean, low, high = mean_interval(rise, design)
             row["Before"] = f"{rows['msssim_target_before'].mean():.2f}"
             row[f"Radius {summary.radius:g}"] = f"{rows['msssim_target'].mean():.2f}"
             row[f"Rise at {summary.radius:g}"] = with_interval(

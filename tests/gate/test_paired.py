@@ -59,3 +59,31 @@ def test_zero_against_zero_is_no_change_and_more_is_worse(name):
     assert worsening(Pairs(zeros + 1, zeros, np.arange(5)), subject, TEN_PERCENT).outcome == (
         "failed"
     )
+
+
+@pytest.mark.parametrize("name", ["omega", "rmse_recon"])
+@pytest.mark.parametrize("statistic", ["mean", "median"])
+def test_the_interval_holds_a_change_that_varies_by_reference_and_by_target(name, statistic):
+    generator, held = np.random.default_rng(3), []
+    references, targets = np.divmod(np.arange(300), 10)
+
+    def crossed(spread):
+        effects = generator.normal(0, spread, (3, 300))
+        return np.exp(effects[0, references] + effects[1, targets] + effects[2])
+
+    for _ in range(600):
+        shared = crossed(0.2)
+        pairs = Pairs(1.2 * shared * crossed(0.1), shared * crossed(0.1), references, targets)
+        change = worsening(pairs, Subject("supervised", name, statistic), TEN_PERCENT)
+        held.append(change.low <= 0.2 <= change.high)
+
+    assert 0.93 <= np.mean(held) <= 0.985
+
+
+def test_one_target_that_makes_the_worst_case_worse_proves_nothing():
+    references, targets = np.divmod(np.arange(60), 3)
+    pairs = Pairs(np.where(targets == 0, 2.0, 1.0), np.ones(60), references, targets)
+
+    change = worsening(pairs, Subject("supervised", "omega", "worst"), TEN_PERCENT)
+
+    assert change.value == pytest.approx(1, rel=1e-5) and change.outcome == "inconclusive"

@@ -1,5 +1,6 @@
 """Take the cases of an audit from search to rows, checks and curves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,8 +19,10 @@ from vaeaudit.engine.hunt import Hunt
 from vaeaudit.engine.measure import measure
 from vaeaudit.engine.plan import effort_for
 from vaeaudit.engine.subject import Subject
+from vaeaudit.engine.summary import Sampling, alarms, spread_range
 from vaeaudit.engine.work import Work
 from vaeaudit.errors import InputError
+from vaeaudit.metrics.statistics import threshold_range
 from vaeaudit.result.catalog import CONTROLS
 from vaeaudit.result.record import Case, Check, Detector, Estimate
 
@@ -37,6 +40,7 @@ class Outcome:
     #: For each row, whether its search met only finite values.
     finite: Tensor
     checks: list[Check]
+    sampling: Sampling
     auroc: Estimate | None = None
     points: list[curves.Point] = field(default_factory=list)
 
@@ -52,6 +56,14 @@ class Alarm:
     #: −L^{>k} of the clean inputs of a hierarchical model.
     depth: np.ndarray | None
 
+    @property
+    def thresholds(self) -> tuple[float, float] | None:
+        """The 95% interval of the threshold, unless the user gave it."""
+        if self.detector.threshold is None or self.detector.false_alarm is None:
+            return None
+        scores = self.calibration.cpu().double().numpy()
+        return threshold_range(scores[np.isfinite(scores)], self.detector.false_alarm)
+
 
 def label_of(case: Case) -> str:
     return f"{case.attack}, radius {case.radius:.3g}, k_A {case.k_a}"
@@ -63,6 +75,8 @@ class Auditor:
     scene: Scene
     work: Work
     latent_map: LatentMap
+    #: The label of each clean input, in the order of `scene.inputs`.
+    labels: Sequence[str | None] = ()
     alarm: Alarm | None = None
     #: Anomaly scores of the controls, whose inputs are the same at every k_A.
     _known: dict[str, tuple[Tensor, np.ndarray | None]] = field(default_factory=dict)
@@ -125,9 +139,22 @@ class Auditor:
                 "steps": found.steps.cpu().numpy(),
             }
         )
+        sampling = self._sampling(attack.codes.mean)
         return Outcome(
-            attack.case, labels, scores, adversarial, reconstruction, found.finite, checks
+            attack.case, labels, scores, adversarial, reconstruction, found.finite, checks, sampling
         )
+
+    def _sampling(self, means: Tensor) -> Sampling:
+        # Anomalies are drawn on their own, whatever their labels are called.
+        anomalies = set(self.scene.anomalies.tolist())
+        strata = [f"{row in anomalies} {label}" for row, label in enumerate(self.labels)]
+        sampling = Sampling(
+            labels=np.unique(strata, return_inverse=True)[1] if strata else None,
+            thresholds=self.alarm.thresholds if self.alarm else None,
+        )
+        normal = self.scene.normal.cpu().numpy()
+        spread = spread_range(means.cpu().double().numpy()[normal], sampling.design(normal))
+        return replace(sampling, spread=spread)
 
     def _detect(self, alarm: Alarm, hunt: Hunt, outcome: Outcome) -> None:
         case, scene, table = outcome.case, self.scene, outcome.scores
@@ -145,12 +172,13 @@ class Auditor:
         table["anomaly_score"], table["anomaly_score_before"] = after, before
         table["anomaly_rise"] = after - before
         if (threshold := alarm.detector.threshold) is not None:
-            table["detected"] = (after > threshold).astype(float)
-            table["detected_before"] = (before > threshold).astype(float)
-            table["undetected_omega"] = table["omega"] * (1 - table["detected"])
+            for name, column in alarms(table, threshold).items():
+                table[name] = column
 
-        references, sources = scene.references.cpu().numpy(), reference[counted]
-        if found := curves.separation((clean[references], references), (after[counted], sources)):
+        sampling, references = outcome.sampling, scene.references.cpu().numpy()
+        design, unattacked = sampling.design_of(outcome.labels), sampling.design(references)
+        sources = design[counted]
+        if found := curves.separation((clean[references], unattacked), (after[counted], sources)):
             outcome.auroc = found[1]
             outcome.points += curves.roc_points(found[0])
         if case.attack not in CONTROLS:
@@ -158,12 +186,17 @@ class Auditor:
             few = counted[np.unique(np.linspace(0, len(counted) - 1, effort.pilot).astype(int))]
             ends = scene.inputs[reference[few]], x_a[few]
             outcome.points += curves.path_points(
-                alarm.scorer, self.work, f"{key} path", *ends, reference[few], effort.points
+                alarm.scorer, self.work, f"{key} path", *ends, design[few], effort.points
             )
         if depth is not None and alarm.depth is not None:
-            roles = {"reference": np.unique(sources), "target": scene.targets.cpu().numpy()}
-            series = {name: (alarm.depth[rows], rows) for name, rows in roles.items()}
-            normal = alarm.depth[references], references
+            roles = {
+                "reference": np.unique(sources.references),
+                "target": scene.targets.cpu().numpy(),
+            }
+            series = {
+                name: (alarm.depth[rows], sampling.design(rows)) for name, rows in roles.items()
+            }
+            normal = alarm.depth[references], unattacked
             outcome.points += curves.depth_points(
                 series | {"adversarial": (depth, sources)}, normal
             )

@@ -9,14 +9,15 @@ from torch import Tensor
 
 from vaeaudit.engine.detector import Scorer
 from vaeaudit.engine.work import Work
-from vaeaudit.metrics.statistics import Ranking, bootstrap, mean_interval
+from vaeaudit.metrics.intervals import Design, mean_interval
+from vaeaudit.metrics.statistics import Ranking
 from vaeaudit.result.record import Case, Estimate
 
 COLUMNS = ["curve", "attack", "norm", "radius", "k_a", "series", "x", "y", "low", "high"]
 #: (curve, series, x, y, low, high)
 Point = tuple[str, str, float, float, float | None, float | None]
-#: Scores, and for each the clean input that it stems from.
-Scored = tuple[np.ndarray, np.ndarray]
+#: Scores, and for each the clean inputs that it stems from.
+Scored = tuple[np.ndarray, Design]
 _ROC_POINTS = 101
 _PATH_SAMPLES = 16
 _DEPTH_SAMPLES = 4
@@ -32,14 +33,16 @@ def curve_table(points: dict[Case, list[Point]]) -> pd.DataFrame:
 
 
 def separation(normal: Scored, attacked: Scored) -> tuple[Ranking, Estimate] | None:
-    """Rank attacked against normal inputs, and return the AUROC, resampling whole references."""
-    scores, sources = (np.concatenate(pair) for pair in zip(normal, attacked, strict=True))
+    """Rank attacked against normal inputs, and return the AUROC.
+
+    A score that is not finite is no evidence either way, and is left out.
+    """
+    scores, design = np.concatenate([normal[0], attacked[0]]), normal[1] + attacked[1]
     anomalous, finite = np.arange(len(scores)) >= len(normal[0]), np.isfinite(scores)
     if len(set(anomalous[finite])) < 2:
         return None
     ranking = Ranking(scores[finite], anomalous[finite])
-    units, unit = np.unique(sources[finite], return_inverse=True)
-    mean, low, high = bootstrap(lambda weights: ranking.auroc(weights[:, unit]), len(units), 500)
+    mean, low, high = ranking.auroc(design[finite])
     return ranking, Estimate(mean=mean, low=low, high=high)
 
 
@@ -55,7 +58,7 @@ def roc_points(ranking: Ranking) -> Iterator[Point]:
 
 
 def path_points(
-    scorer: Scorer, work: Work, key: str, x_r: Tensor, x_a: Tensor, sources: np.ndarray, points: int
+    scorer: Scorer, work: Work, key: str, x_r: Tensor, x_a: Tensor, sources: Design, points: int
 ) -> Iterator[Point]:
     """Yield the mean score along the straight lines from `x_r` to `x_a`."""
     shares = torch.linspace(0, 1, points).tolist()

@@ -1,16 +1,14 @@
 """How good a detector is on labelled inputs."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from vaeaudit.engine.curves import thinned_roc
-from vaeaudit.metrics.statistics import Ranking, bootstrap, rate_interval
+from vaeaudit.metrics.intervals import Design, wilson
+from vaeaudit.metrics.statistics import Ranking
 from vaeaudit.result.record import Estimate
 from vaeaudit.result.scoring import Evaluation, Histogram
 
 _BINS = 40
-_RESAMPLES = 500
 
 
 def evaluate(
@@ -19,18 +17,15 @@ def evaluate(
     ranking = Ranking(scores, anomalous)
     both = anomalous.any() and not anomalous.all()
 
-    def ranked(statistic: Callable[[np.ndarray], np.ndarray]) -> Estimate | None:
-        return _estimate(*bootstrap(statistic, len(scores), _RESAMPLES)) if both else None
-
     def rate(of: np.ndarray) -> Estimate | None:
-        return _estimate(*rate_interval((of > threshold).mean(), len(of))) if len(of) else None
+        return _estimate(*wilson((of > threshold).mean(), len(of))) if len(of) else None
 
     return Evaluation(
         normal_labels=normal_labels,
         normal=int((~anomalous).sum()),
         anomalous=int(anomalous.sum()),
-        auroc=ranked(ranking.auroc),
-        auprc=ranked(ranking.auprc),
+        auroc=_estimate(*ranking.auroc(Design.of(np.arange(len(scores))))) if both else None,
+        auprc=_estimate(*ranking.auprc()) if both else None,
         detection_rate=rate(scores[anomalous]),
         false_alarm_rate=rate(scores[~anomalous]),
         roc=thinned_roc(ranking) if both else [],

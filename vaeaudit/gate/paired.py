@@ -1,4 +1,4 @@
-"""How a figure changed from baseline to candidate, by a paired bootstrap over references."""
+"""How a figure changed from baseline to candidate, row by row. See docs/intervals.md."""
 
 import math
 from collections.abc import Callable
@@ -8,13 +8,15 @@ import numpy as np
 
 from vaeaudit.gate.policy import Subject, Tolerance
 from vaeaudit.gate.verdict import Outcome
-from vaeaudit.metrics.statistics import bootstrap
+from vaeaudit.metrics.intervals import Design, Interval, Z, around, error_of, student
 
 #: Added to a divergence before its logarithm, so that 0 against 0 is no change.
 DIVERGENCE_FLOOR = 1e-6
 _TINY = 1e-12
-
-Statistic = Callable[[np.ndarray], np.ndarray]
+_RESAMPLES = 1000
+#: Two targets can stretch an interval of logarithms beyond what a float holds.
+_LOG_CAP = 100
+_STATISTICS: dict[str, Callable] = {"mean": np.mean, "median": np.median, "worst": np.max}
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Pairs:
 
     candidate: np.ndarray
     baseline: np.ndarray
-    #: The reference of each row. Its rows are alike, so they are resampled together.
+    #: The reference of each row. Rows that share a reference or a target are alike.
     references: np.ndarray
     #: The target of each row, or −1 in every row. None is the same.
     targets: np.ndarray | None = None
@@ -40,6 +42,8 @@ class Worsening:
     #: These are shares of the baseline's figure, and not in the figure's units.
     relative: bool
     references: int
+    #: 0 if the rows have none.
+    targets: int = 0
 
     @property
     def outcome(self) -> Outcome:
@@ -51,53 +55,86 @@ class Worsening:
 
     @property
     def references_needed(self) -> int | None:
-        """How many references would shrink the interval clear of the tolerance, if any would."""
+        """How many references would shrink the interval clear of the tolerance, if any would.
+
+        The targets must grow in the same proportion.
+        """
         gap = self.allowed - self.value
         if self.low is None or self.high is None or abs(gap) < _TINY:
             return None
         reach = (self.high if gap > 0 else self.low) - self.value
-        # An interval narrows with the root of the count.
-        return max(self.references + 1, math.ceil(self.references * (reach / gap) ** 2))
+        # An interval narrows with the root of the count, and as Student's t nears the normal.
+        errors = reach / student(self.references - 1) / gap
+        return max(self.references + 1, math.ceil(self.references * (Z * errors) ** 2) + 2)
+
+    @property
+    def targets_needed(self) -> int:
+        """How many targets go with `references_needed`."""
+        return math.ceil(self.targets * (self.references_needed or 0) / self.references)
 
 
 def worsening(pairs: Pairs, subject: Subject, tolerance: Tolerance) -> Worsening:
     """Measure the change in `subject`, in the terms of the tolerance that allows most."""
-    units, unit = np.unique(pairs.references, return_inverse=True)
+    design = Design.of(pairs.references, pairs.targets)
     sign = 1.0 if subject.metric.worse == "high" else -1.0
     logarithmic = subject.metric.heavy_tailed
+    values = np.stack([pairs.candidate, pairs.baseline]).astype(float)
+    if logarithmic:
+        values = np.log(np.maximum(values, 0) + DIVERGENCE_FLOOR)
+    # From here on, higher is worse.
+    values = sign * values
+    now, before = _STATISTICS[subject.statistic](values, axis=1)
 
-    def statistic(values: np.ndarray) -> Statistic:
-        if logarithmic:
-            values = np.log(np.maximum(values, 0) + DIVERGENCE_FLOOR)
-        return _weighted(subject.statistic, values, unit, sign)
+    share, amount, size = tolerance.by or 0.0, tolerance.absolute or 0.0, abs(float(before))
+    as_ratio = not logarithmic and tolerance.by is not None and size > 0 and share * size >= amount
+    value = float(_change(now, before, as_ratio))
+    if subject.statistic == "worst":
+        change = _resampled_worst(value, values, design, as_ratio)
+    else:
+        pulls = [
+            _pull_on_median(side, design) if subject.statistic == "median" else side - side.mean()
+            for side in values
+        ]
+        # The baseline's figure, which a ratio divides by, depends on the draw as well.
+        moved = (pulls[0] - pulls[1] * now / before) / size if as_ratio else pulls[0] - pulls[1]
+        change = around(value, error_of(moved / len(moved), design))
+    if logarithmic:
+        ends = (
+            None if end is None else sign * math.expm1(min(sign * end, _LOG_CAP)) for end in change
+        )
+        change = Interval._make(ends)
+    relative = logarithmic or as_ratio
+    return Worsening(*change, share if relative else amount, relative, *design.counts)
 
-    candidate, baseline = statistic(pairs.candidate), statistic(pairs.baseline)
-    share, amount = tolerance.by or 0.0, tolerance.absolute or 0.0
-    size = abs(float(baseline(np.ones((1, len(units))))[0]))
-    relative = logarithmic or (tolerance.by is not None and size > 0 and share * size >= amount)
 
-    def worse_by(weights: np.ndarray) -> np.ndarray:
-        before = baseline(weights)
-        change = candidate(weights) - before
-        if logarithmic:
-            return sign * np.expm1(change)
-        return sign * (change / np.maximum(np.abs(before), _TINY) if relative else change)
-
-    value, low, high = bootstrap(worse_by, len(units))
-    return Worsening(value, low, high, share if relative else amount, relative, len(units))
+def _change(now: float, before: float, as_ratio: bool) -> float:
+    return float((now - before) / (max(abs(before), _TINY) if as_ratio else 1))
 
 
-def _weighted(name: str, values: np.ndarray, unit: np.ndarray, sign: float) -> Statistic:
-    """Return the statistic `name` of `values` as a function of how often each unit is drawn."""
-    if name == "mean":
-        sums, sizes = np.bincount(unit, values), np.bincount(unit)
-        return lambda weights: (weights @ sums) / (weights @ sizes)
-    order = np.argsort(-sign * values)
-    worst_first, unit = values[order], unit[order]
+def _pull_on_median(values: np.ndarray, design: Design) -> np.ndarray:
+    """Return how far each row moves the median, as its distance from the mean moves the mean."""
+    # The median moves among the values near it, so their spacing sets the scale (Woodruff).
+    near = min(0.5, Z / 2 / math.sqrt(design.counts[0]))
+    low, middle, high = np.quantile(values, [0.5 - near, 0.5, 0.5 + near])
+    pull = np.sign(values - middle) * (high - low) / (4 * near)
+    return pull - pull.mean()
 
-    def ranked(drawn: np.ndarray) -> float:
-        sample = np.repeat(worst_first, drawn[unit].astype(int))
-        middle = (len(sample) - 1) // 2
-        return sample[0] if name == "worst" else (sample[middle] + sample[-1 - middle]) / 2
 
-    return lambda weights: np.array([ranked(drawn) for drawn in weights])
+def _resampled_worst(value: float, values: np.ndarray, design: Design, as_ratio: bool) -> Interval:
+    """Resample references and targets: a worst case has no error in closed form."""
+    error = error_of(values[0] - values[1], design)
+    if error is None:
+        return Interval(value)
+    generator = np.random.default_rng(0)
+    units = [np.unique(a, return_inverse=True)[1] for a in (design.references, design.targets)]
+    counts = [unit.max() + 1 for unit in units]
+    changes = []
+    for _ in range(_RESAMPLES):
+        drawn = [np.bincount(generator.integers(n, size=n), minlength=n) > 0 for n in counts]
+        if (rows := drawn[0][units[0]] & drawn[1][units[1]]).any():
+            now, before = values[:, rows].max(axis=1)
+            changes.append(_change(now, before, as_ratio))
+    # Resamples of a few inputs vary too little, by about as much as Student's t allows for.
+    few = error.reach / error.standard / Z if error.standard else 1.0
+    low, high = value + few * (np.quantile(changes, [0.025, 0.975]) - value)
+    return Interval(value, min(value, float(low)), max(value, float(high)))
