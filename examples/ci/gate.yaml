@@ -7,8 +7,5 @@ require: # limits on the mean, unless .median or .worst follows
   output.msssim_recon.worst: {min: 0.4, radius: 1}
   clean.msssim: {min: 0.8}
 
-regress: # how much worse than the baseline a figure may be
-  supervised.omega: 10%
-  unsupervised.omega: 10%
-  output.msssim_recon: 5%
-  clean.msssim: 2%
+# With --baseline, the default rules also hold the candidate to the last release. A regress: section
+# would replace all of them, and `vaeaudit policy RESULT` writes them out for editing.

@@ -26,12 +26,9 @@ jobs:
           python-version: "3.12"
           cache: pip
       - run: pip install -r requirements.txt
-      - name: Audit the candidate
-        # Exit 1 and 3 still leave a result, and the next step judges it.
-        run: vaeaudit run --model "$MODEL" --baseline audits/released --out audit || test -f audit/report.json
-      - name: Gate the release
+      - name: Audit and gate the candidate
         run: >-
-          vaeaudit gate audit --model "$MODEL" --policy gate.yaml --baseline audits/released
+          vaeaudit run --model "$MODEL" --policy gate.yaml --baseline audits/released --out audit
           --junit gate.xml --markdown "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         if: always()

@@ -8,10 +8,8 @@ robustness:
     MODEL: checkpoints/model.safetensors
   script:
     - pip install -r requirements.txt
-    # Exit 1 and 3 still leave a result, and the next line judges it.
-    - vaeaudit run --model "$MODEL" --baseline audits/released --out audit || test -f audit/report.json
     - >-
-      vaeaudit gate audit --model "$MODEL" --policy gate.yaml --baseline audits/released
+      vaeaudit run --model "$MODEL" --policy gate.yaml --baseline audits/released --out audit
       --junit gate.xml --markdown gate.md
   artifacts:
     when: always

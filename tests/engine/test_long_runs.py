@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,8 +15,9 @@ import pytest
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
 from vaeaudit import hardware
+from vaeaudit.cli import auditing
 from vaeaudit.engine.source_files import source_sha256
-from vaeaudit.engine.store import opened_store
+from vaeaudit.engine.store import Store, opened_store
 
 SETTINGS = {"references": 6, "targets": 2, "calibration": 20, "attack": "supervised,output"}
 ROOT = Path(__file__).parents[2]
@@ -84,6 +86,110 @@ def test_a_run_goes_on_after_the_disk_was_full(tmp_path, monkeypatch, failing_wr
     audit(out=tmp_path / "full")
     stored = vaeaudit.load_result(tmp_path / "full")
     assert stored.record.summaries == expected.record.summaries
+
+
+def stopped(folder, attempts=4):
+    for _ in range(attempts):
+        with pytest.raises(vaeaudit.Unfinished):
+            audit(out=folder, time_limit=1e-9)
+
+
+@pytest.fixture(scope="module")
+def undisturbed():
+    return audit().record.summaries
+
+
+def test_stray_files_neither_move_the_result_nor_get_lost(tmp_path, undisturbed):
+    out = tmp_path / "out"
+    out.mkdir()
+    (out / "run.log").write_text("mine")
+    stopped(out)
+
+    audit(out=out, progress=lambda _: (out / ".DS_Store").write_text("mine"))
+
+    assert list(tmp_path.iterdir()) == [out]
+    assert vaeaudit.load_result(out).record.summaries == undisturbed
+    assert (out / "run.log").read_text() == (out / ".DS_Store").read_text() == "mine"
+
+
+def test_a_users_own_summary_csv_is_kept_whenever_it_appears(tmp_path, undisturbed):
+    mine = tmp_path / "summary.csv"
+    with pytest.raises(vaeaudit.Unfinished, match=r"summary\.csv appeared"):
+        audit(out=tmp_path, progress=lambda _: mine.write_text("mine"))
+    with pytest.raises(vaeaudit.InputError, match=r"summary\.csv exists"):
+        audit(out=tmp_path)
+    assert mine.read_text() == "mine"
+
+    mine.unlink()
+
+    assert audit(out=tmp_path, time_limit=1e-9).record.summaries == undisturbed
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("damaged", ["*1-*-*.safetensors", "fingerprint.json", "*"])
+@pytest.mark.parametrize("damage", ["cut", "flipped"])
+def test_damaged_work_is_done_again(tmp_path, undisturbed, damaged, damage):
+    stopped(tmp_path)
+    for file in (tmp_path / ".unfinished").glob(damaged):
+        content = bytearray(file.read_bytes() or b"empty")
+        content[-3] ^= 1
+        file.write_bytes(content[: len(content) // 2] if damage == "cut" else content)
+
+    assert audit(out=tmp_path).record.summaries == undisturbed
+
+
+def test_a_damaged_fingerprint_lets_no_other_audits_work_in(tmp_path):
+    stopped(tmp_path)
+    (tmp_path / ".unfinished/fingerprint.json").write_text("")
+
+    other = audit(TwoGroupVAE(seed=1), out=tmp_path)
+
+    assert other.record.summaries == audit(TwoGroupVAE(seed=1)).record.summaries
+
+
+@pytest.mark.parametrize("moved", ["summary.csv", "report.json"])
+def test_a_kill_while_the_files_are_moved_ends_in_a_whole_result(
+    tmp_path, monkeypatch, undisturbed, moved
+):
+    rename = Path.rename
+
+    def watched(file, target):
+        rename(file, target)
+        if file.name == moved:
+            # What a kill would leave: nothing gets the chance to tidy up.
+            shutil.copytree(tmp_path / "out", tmp_path / "killed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", watched)
+        audit(out=tmp_path / "out")
+    audit(out=tmp_path / "killed", time_limit=1e-9)
+
+    assert vaeaudit.load_result(tmp_path / "killed").record.summaries == undisturbed
+    assert not list(tmp_path.glob("killed/.*"))
+
+
+@pytest.mark.parametrize(
+    "step", [(auditing, "_present"), (auditing, "deliver"), (Store, "discard")]
+)
+def test_a_stop_after_report_json_ends_in_page_and_verdict(cli, tmp_path, monkeypatch, step):
+    def stop(*_, **__):
+        raise KeyboardInterrupt
+
+    np.save(tmp_path / "data.npy", LinearVAE().data(60))
+    (tmp_path / "cap.yaml").write_text("require: {supervised.omega: {max: 1e-9}}")
+    monkeypatch.chdir(tmp_path)
+    command = ["run", "--model", "none", "--adapter", f"{__file__}:Slow", "--data", "data.npy"]
+    command += ["--policy", "cap.yaml", "--junit", "gate.xml", "--references", 3, "--no-anomaly"]
+    with monkeypatch.context() as patch:
+        patch.setattr(*step, stop)
+        assert cli(*command).exit_code == 3
+
+    assert cli(*command, "--time-limit", 1e-9).exit_code == 1
+
+    (folder,) = tmp_path.glob("vaeaudit-results/*")
+    assert "Gate failed" in (folder / "report.html").read_text(encoding="utf-8")
+    assert "<failure" in (tmp_path / "gate.xml").read_text(encoding="utf-8")
+    assert not list(folder.glob(".*"))
 
 
 def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):

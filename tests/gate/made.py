@@ -94,8 +94,10 @@ def make_result(change=None, *, checks=(), clean=1.0, name="model.pt", data=None
         environment={},
         timings={},
     )
+    pixels = np.random.default_rng(list(record.data.sha256.encode())).random(4)
+    tensors = {"clean": pixels, "low": np.zeros(4), "high": np.ones(4)}
     curves = pd.DataFrame(columns=["attack", "radius", "k_a"])
-    return Result(record, samples, curves, lambda: {"clean": np.zeros(1, np.float32)})
+    return Result(record, samples, curves, lambda: tensors)
 
 
 def scaled(attack, metric, factor):

@@ -6,8 +6,10 @@ import yaml
 
 from tests.gate.made import failed_check, make_result, scaled, with_record
 from vaeaudit.errors import InputError
+from vaeaudit.gate.default import default_rules
 from vaeaudit.gate.judge import judge
 from vaeaudit.gate.policy import parse_policy
+from vaeaudit.gate.starter import starting_policy
 
 CAP = "require: {supervised.omega: {max: 1000}}"
 OMEGA = "regress: {unsupervised.omega: 10%}"
@@ -60,7 +62,7 @@ def test_a_rule_holds_at_every_setting_unless_it_is_narrowed():
         ("supervised", CAP, "inconclusive"),
         ("supervised", "require: {supervised.omega: {max: 1}}", "failed"),
         ("supervised", "require: {supervised.omega: {min: 1000}}", "inconclusive"),
-        ("unsupervised", CAP, "passed"),
+        ("unsupervised", CAP, "inconclusive"),
     ],
 )
 def test_a_lower_bound_can_fail_its_rule_but_never_pass_it(doubted, policy, outcome):
@@ -151,11 +153,11 @@ def test_the_default_covers_codes_outputs_and_clean_quality(candidate, failing):
     assert [row.rule for row in rows if row.outcome != "passed"] == failing
 
 
-def test_the_default_gives_a_verdict_where_unsupervised_never_converges():
+def test_no_default_rule_is_dropped_because_the_baseline_doubts_it():
     doubt = [failed_check("unsupervised")]
     baseline, damaged = make_result(checks=doubt), scaled("output", "msssim_recon", 0.8)
 
-    assert verdict(make_result(checks=doubt), baseline=baseline).outcome == "passed"
+    assert verdict(make_result(), baseline=baseline).outcome == "inconclusive"
     assert verdict(make_result(damaged, checks=doubt), baseline=baseline).outcome == "failed"
     assert verdict(make_result(checks=doubt), baseline=make_result()).outcome == "inconclusive"
 
@@ -184,7 +186,6 @@ def test_a_baseline_is_never_ignored_unless_the_policy_says_so():
     ("candidate", "message"),
     [
         ({"data": {"sha256": "other"}}, "inputs"),
-        ({"data": {"sha256": "other", "generated": True}}, "generates its own"),
         ({"references": 10}, "reference ×10"),
         ({"radius": 0.5}, "radius 0.5 against 1.0"),
         ({"norm": "linf"}, "norm"),
@@ -199,6 +200,48 @@ def test_a_baseline_is_never_ignored_unless_the_policy_says_so():
 def test_a_candidate_that_had_another_test_is_refused(candidate, message):
     with pytest.raises(InputError, match=message):
         verdict(make_result(**candidate), CAP, make_result())
+
+
+@pytest.mark.parametrize("attack", ["unsupervised", "output", "noise"])
+def test_a_failed_check_that_no_rule_meets_is_named_and_keeps_the_gate_from_passing(attack):
+    found = verdict(make_result(checks=[failed_check(attack)]), CAP)
+
+    assert found.outcome == "inconclusive"
+    assert [title for title, _ in found.reasons] == [f"{attack}: convergence (L2 1)"]
+
+
+def test_generated_inputs_meet_no_policy_and_no_other_models_inputs():
+    generated = make_result(data={"sha256": "other", "generated": True})
+
+    with pytest.raises(InputError, match="--data"):
+        verdict(generated, CAP)
+    with pytest.raises(InputError, match="--data"):
+        starting_policy(generated.record, "10%")
+    with pytest.raises(InputError, match="generates its own"):
+        verdict(generated, baseline=make_result())
+
+
+def test_another_search_is_refused_with_the_way_to_a_new_baseline():
+    old = make_result(name="v1.pt")
+    model = old.record.model.model_copy(update={"weights_sha256": "v1"})
+
+    with pytest.raises(InputError, match=r"search: version 3 against 2.*run --model v1\.pt"):
+        verdict(make_result(), baseline=with_record(old, search_version=2, model=model))
+
+
+def test_another_threshold_of_the_users_is_refused_by_rules_about_detection():
+    low, high = (make_result(score="elbo", threshold=level) for level in (1, 100))
+    rule = "regress: {supervised.detected: 5%}"
+
+    assert verdict(low, rule, low).outcome != "failed"
+    with pytest.raises(InputError, match=r"--threshold 1\.0 against 100"):
+        verdict(low, rule, high)
+
+
+def test_without_the_output_attack_the_default_still_watches_the_lower_groups():
+    rules = default_rules(make_result(attack="supervised").record, groups=3)
+
+    assert "supervised.msssim_recon_full" in [str(subject) for subject, _ in rules]
 
 
 def test_other_metric_definitions_are_refused():

@@ -116,6 +116,16 @@ def test_the_verdict_comes_first(table_result):
     assert "script" not in dict(page.tags)
 
 
+def test_no_headline_reassures_beside_a_verdict():
+    model = LinearVAE()
+    few = {"references": 3, "targets": 1, "attack": "supervised", "anomaly": False}
+    result = vaeaudit.audit(model, model.data(20), radius=0.01, **few)
+    row = Row("require", "supervised.omega", "", "70", "at most 60", Outcome.FAILED)
+
+    assert "No reference was broken" in render_page(result)
+    assert "No reference was broken" not in render_page(result, Verdict((row,)))
+
+
 def test_the_page_has_every_part_that_applies(table_result, hierarchical_result):
     swept, deep = (Page(render_page(r)).text for r in (table_result, hierarchical_result))
     for part in ("Damage against radius", "The smallest radius that breaks each input"):

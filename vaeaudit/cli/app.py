@@ -1,6 +1,5 @@
 """The `vaeaudit` program: which commands it has."""
 
-import io
 import signal
 import sys
 from collections.abc import Callable
@@ -16,9 +15,12 @@ from vaeaudit.cli.demo import demo
 from vaeaudit.cli.exits import Exit, guarded
 from vaeaudit.cli.gate import gate
 from vaeaudit.cli.policy import policy
+from vaeaudit.cli.repeats import Command
 from vaeaudit.cli.report import report
 from vaeaudit.cli.run import run
 from vaeaudit.cli.score import score
+from vaeaudit.cli.streams import protect_streams
+from vaeaudit.cli.verdict_files import Judging
 
 app = typer.Typer(
     help="Find out how easily a variational auto-encoder is fooled.",
@@ -29,7 +31,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., Exit | None]] = [demo, run, score, gate, policy, compare, report]
 for command in _COMMANDS:
-    app.command()(guarded(command))
+    app.command(cls=Judging if command in (run, gate) else Command)(guarded(command))
 app.add_typer(adapter_app, name="adapter")
 
 
@@ -49,11 +51,15 @@ def _options(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        # A log in a narrow encoding has no Ω, and that must not end a run.
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    output = protect_streams()
     # CI stops a job with SIGTERM, which should end a run as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     keep_freed_memory()
-    app(prog_name="vaeaudit")
+    try:
+        app(prog_name="vaeaudit")
+    except SystemExit as end:
+        sys.stdout.flush()
+        if output.loss and not end.code:
+            print(f"Error: Cannot write the output: {output.loss.strerror}.", file=sys.stderr)
+            sys.exit(Exit.BAD_INPUT)
+        raise

@@ -1,13 +1,20 @@
 """What `run` and `demo` do with their options."""
 
+import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.gate import deliver
+from vaeaudit.cli.verdict_files import claim
 from vaeaudit.errors import InputError
 from vaeaudit.text import printable
+
+if TYPE_CHECKING:
+    from vaeaudit.cli.config import RunOptions
+    from vaeaudit.gate.policy import Policy
+    from vaeaudit.result import Result
 
 RESULTS = Path("vaeaudit-results")
 
@@ -16,20 +23,31 @@ def run_audit(given: dict[str, Any], command: str | None = None) -> Exit:
     """Do what `vaeaudit run` does with these options."""
     from vaeaudit.cli.config import RunOptions
     from vaeaudit.engine.command import command_line
+    from vaeaudit.gate.judge import require_real_inputs
     from vaeaudit.gate.policy import load_policy
     from vaeaudit.result import load_result
     from vaeaudit.validation import validated
 
     chosen = validated(RunOptions, given)
+    claim(junit=chosen.junit, markdown=chosen.markdown)
     policy = load_policy(chosen.policy) if chosen.policy else None
     baseline = load_result(chosen.baseline) if chosen.baseline else None
     if chosen.junit and not (policy or baseline):
         raise InputError("--junit writes a gate's verdict. Add --policy or --baseline.")
+    if policy:
+        require_real_inputs(
+            generated=baseline.record.data.generated if baseline else not chosen.data
+        )
+    if chosen.out:
+        _require_apart(chosen.out, chosen.model)
 
     from vaeaudit.adapters.registry import load_adapter
     from vaeaudit.cli.progress import shown_progress
+    from vaeaudit.engine.identity import describe_model
     from vaeaudit.engine.ranks import torchrun_ranks
     from vaeaudit.engine.run import Job
+    from vaeaudit.gate.baseline import require_current
+    from vaeaudit.result.record import SEARCH_VERSION
 
     with torchrun_ranks() as ranks, shown_progress() as progress:
         job = Job(
@@ -54,24 +72,54 @@ def run_audit(given: dict[str, Any], command: str | None = None) -> Exit:
                 # A stored result never chooses the code that runs.
                 raise InputError(f"{error} The baseline was made with --adapter {used}.") from error
             raise
+        if baseline and baseline.record.search_version != SEARCH_VERSION:
+            require_current(baseline.record, describe_model(adapter, ()))
         result, folder = job.run(adapter)
-    if folder is None:
+    if result is None or folder is None:
         return Exit.DONE
+    try:
+        code = _present(result, folder, chosen, policy, baseline)
+    finally:
+        print(printable(f"The result is in {folder}"), file=sys.stderr)
+    job.finish()
+    return code
 
+
+def _require_apart(out: Path, model: str) -> None:
+    # A model may be a folder, or read the files beside it, and is told by their hash.
+    home = model if os.path.isdir(model) else Path(model).parent  # noqa: PTH112 (never raises)
+    if os.path.exists(model) and os.path.realpath(home) == os.path.realpath(out):  # noqa: PTH110
+        raise InputError(
+            f"{out} is the model's folder, which is never overwritten or added to. Choose another "
+            "--out."
+        )
+
+
+def _present(
+    result: "Result",
+    folder: Path,
+    chosen: "RunOptions",
+    policy: "Policy | None",
+    baseline: "Result | None",
+) -> Exit:
+    """Write the page, print the report and deliver the verdict, if one was asked for."""
+    from vaeaudit.export import MARKDOWN, PAGE
     from vaeaudit.gate.judge import judge
+    from vaeaudit.gate.verdict import Verdict
     from vaeaudit.report.html import render_page
     from vaeaudit.report.markdown import result_markdown
     from vaeaudit.report.terminal import print_report
-    from vaeaudit.result.folder import write_text
+    from vaeaudit.result.folder import REPORT_PAGE
 
     try:
-        print_report(result)
         verdict = judge(result, policy, baseline) if policy or baseline else None
-        write_text(folder / "report.html", render_page(result, verdict))
-        if verdict:
-            return deliver(verdict, result, junit=chosen.junit, markdown=chosen.markdown)
-        if chosen.markdown:
-            write_text(chosen.markdown, result_markdown(result))
-        return Exit.DONE if result.record.conclusive else Exit.INCONCLUSIVE
-    finally:
-        print(printable(f"The result is in {folder}"), file=sys.stderr)
+    except InputError as refusal:
+        PAGE.write(folder / REPORT_PAGE, render_page(result, Verdict((), (str(refusal),))))
+        raise
+    PAGE.write(folder / REPORT_PAGE, render_page(result, verdict))
+    print_report(result, gated=verdict is not None)
+    if verdict:
+        return deliver(verdict, result, junit=chosen.junit, markdown=chosen.markdown)
+    if chosen.markdown:
+        MARKDOWN.write(chosen.markdown, result_markdown(result))
+    return Exit.DONE if result.record.conclusive else Exit.INCONCLUSIVE

@@ -36,11 +36,16 @@ class RunOptions(Settings):
         return {name: given.pop(name) for name in self.own_names() if name in given} | given
 
 
+def option_name(key: object) -> str:
+    """Return the option that a key of a config file stands for."""
+    return str(key).strip().lower().removeprefix("--").replace("-", "_")
+
+
 def merged(flags: dict[str, Any], config: Path | None) -> dict[str, Any]:
     """Return the options in the file `config`, and over them the flags that were given."""
     given: dict[str, Any] = {}
     for key, value in (read_yaml(config) if config else {}).items():
-        name = str(key).strip().lower().removeprefix("--").replace("-", "_")
+        name = option_name(key)
         if name in ("no_anomaly", "no_refine") and isinstance(value, bool):
             name, value = name.removeprefix("no_"), not value
         if name in given:

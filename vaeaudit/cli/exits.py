@@ -23,6 +23,14 @@ class Exit(IntEnum):
     INCONCLUSIVE = 3
 
 
+class NoVerdict(typer.Exit):
+    """Ends a command that could not do its job."""
+
+    def __init__(self, code: Exit, cause: str) -> None:
+        super().__init__(code)
+        self.cause = cause
+
+
 def guarded(command: Callable[Arguments, Exit | None]) -> Callable[Arguments, None]:
     """Make a command exit with the code it returns, 2 on bad input and 3 on anything else."""
 
@@ -31,27 +39,27 @@ def guarded(command: Callable[Arguments, Exit | None]) -> Callable[Arguments, No
         try:
             code = command(*args, **kwargs) or Exit.DONE
         except InputError as error:
-            _tell(f"Error: {error}")
-            code = Exit.BAD_INPUT
+            raise _told(Exit.BAD_INPUT, f"Error: {error}") from None
         except (Unfinished, KeyboardInterrupt) as stop:
-            _tell(f"{str(stop) or 'Interrupted.'} There is no verdict.")
-            _tell("\n".join(getattr(stop, "__notes__", ())))
-            code = Exit.INCONCLUSIVE
+            lines = [f"{str(stop) or 'Interrupted.'} There is no verdict."]
+            lines += getattr(stop, "__notes__", ())
+            raise _told(Exit.INCONCLUSIVE, "\n".join(lines)) from None
         except BaseException as error:
             # SystemExit too: sys.exit() inside an adapter must not read as a pass.
             if os.environ.get("VAEAUDIT_TRACEBACK"):
                 traceback.print_exc()
             place = traceback.extract_tb(error.__traceback__)[-1]
-            _tell(
+            cause = (
                 f"Internal error, so there is no verdict: {type(error).__name__}: {error}\n"
                 f"Raised at {place.filename}:{place.lineno}. Set VAEAUDIT_TRACEBACK=1 for details."
             )
-            code = Exit.INCONCLUSIVE
+            raise _told(Exit.INCONCLUSIVE, cause) from None
         raise typer.Exit(code)
 
     return run
 
 
-def _tell(message: str) -> None:
-    for line in message.splitlines():
+def _told(code: Exit, cause: str) -> NoVerdict:
+    for line in cause.splitlines():
         print(printable(line), file=sys.stderr)
+    return NoVerdict(code, cause)

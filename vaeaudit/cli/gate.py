@@ -41,12 +41,14 @@ def gate(
     trust_pickle: TrustPickle = None,
 ) -> Exit:
     """Pass or fail a release, by a policy, a baseline or both."""
+    from vaeaudit.cli.verdict_files import claim
     from vaeaudit.errors import InputError
     from vaeaudit.gate.judge import judge
     from vaeaudit.gate.policy import load_policy
     from vaeaudit.gate.provenance import require_result_of
     from vaeaudit.result import load_result
 
+    claim(junit=junit, markdown=markdown)
     if model is None and (adapter or trust_pickle):
         raise InputError("--adapter and --trust-pickle say how to load a model. Add --model.")
     rules = load_policy(policy) if policy else None
@@ -61,17 +63,17 @@ def deliver(
     verdict: "Verdict", result: "Result", *, junit: Path | None, markdown: Path | None
 ) -> Exit:
     """Print `verdict`, write the files that were asked for, and return its exit code."""
+    from vaeaudit.export import JUNIT, MARKDOWN
     from vaeaudit.gate.verdict import Outcome
     from vaeaudit.report.junit import junit_xml
     from vaeaudit.report.markdown import result_markdown
     from vaeaudit.report.verdict import print_verdict
-    from vaeaudit.result.folder import write_text
 
     print_verdict(verdict, result)
     if junit:
-        write_text(junit, junit_xml(verdict, result))
+        JUNIT.write(junit, junit_xml(verdict, result))
     if markdown:
-        write_text(markdown, result_markdown(result, verdict))
+        MARKDOWN.write(markdown, result_markdown(result, verdict))
     return {
         Outcome.PASSED: Exit.DONE,
         Outcome.FAILED: Exit.GATE_FAILED,

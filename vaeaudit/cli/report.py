@@ -12,18 +12,20 @@ def report(
     markdown: Annotated[Path | None, Option(help="Write the figures as Markdown.")] = None,
 ) -> None:
     """Print a stored result again, or export it."""
+    from vaeaudit.export import MARKDOWN, PAGE
     from vaeaudit.result import load_result
-    from vaeaudit.result.folder import write_text
 
+    if markdown:
+        MARKDOWN.require_replaceable(markdown)
     stored = load_result(result)
     if html:
         from vaeaudit.report.html import render_page
 
-        write_text(html, render_page(stored))
+        PAGE.write(html, render_page(stored))
     if markdown:
         from vaeaudit.report.markdown import result_markdown
 
-        write_text(markdown, result_markdown(stored))
+        MARKDOWN.write(markdown, result_markdown(stored))
     if not html and not markdown:
         from vaeaudit.report.terminal import print_report
 

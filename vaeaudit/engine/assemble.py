@@ -12,6 +12,7 @@ from vaeaudit.engine.cases import Auditor, Outcome
 from vaeaudit.engine.clean import ACTIVE_VARIANCE, clean_quality, latent_variance, roles_of
 from vaeaudit.engine.curves import curve_table
 from vaeaudit.engine.identity import environment
+from vaeaudit.engine.originals import Original
 from vaeaudit.engine.summary import figures, summarise
 from vaeaudit.hashing import hash_array
 from vaeaudit.result import Result
@@ -21,7 +22,12 @@ from vaeaudit.result.record import Check, Clean, DataInfo, InputInfo, ModelInfo,
 
 
 def assemble(
-    auditor: Auditor, draw: Draw, model: ModelInfo, outcomes: list[Outcome], command: str
+    auditor: Auditor,
+    draw: Draw,
+    originals: list[Original],
+    model: ModelInfo,
+    outcomes: list[Outcome],
+    command: str,
 ) -> Result:
     scene, alarm = auditor.scene, auditor.alarm
     clean = clean_quality(scene) | auditor.latent_map(scene.codes)
@@ -32,7 +38,10 @@ def assemble(
     normal = scene.normal.cpu().numpy()
     tables = [_rows(outcome) for outcome in outcomes]
     tensors = _tensors(auditor, draw, outcomes)
+    tensors |= {o.tensor_name: o.packed for o in originals if o.packed is not None}
+    store = auditor.work.store
     record = Record(
+        audit_id=store.audit_id if store else None,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         command=command,
         settings=scene.settings,
@@ -45,7 +54,7 @@ def assemble(
             features=draw.space.features,
             notes=draw.notes,
         ),
-        inputs=_inputs(draw, tensors["clean"], per_input),
+        inputs=_inputs(draw, originals, tensors["clean"], per_input),
         clean=Clean(
             figures=figures(per_input.iloc[normal], normal, CLEAN_METRICS),
             active_units=int((latent_variance(scene) > ACTIVE_VARIANCE).sum()),
@@ -90,12 +99,19 @@ def _checks(auditor: Auditor, draw: Draw, outcomes: list[Outcome]) -> list[Check
     return list(dict.fromkeys(found))
 
 
-def _inputs(draw: Draw, clean: np.ndarray, per_input: pd.DataFrame) -> list[InputInfo]:
-    described = [
+def _inputs(
+    draw: Draw, originals: list[Original], clean: np.ndarray, per_input: pd.DataFrame
+) -> list[InputInfo]:
+    described: list[dict[str, object]] = [
         {"role": role, "name": name, "label": label}
         for role, inputs in roles_of(draw).items()
         for name, label in zip(inputs.names, inputs.labels, strict=True)
     ]
+    for original in originals:
+        described[original.row] |= {
+            "original": "same" if original.packed is None else "stored",
+            "in_model_units": original.in_model_units,
+        }
     return [
         InputInfo.model_validate(
             about

@@ -11,6 +11,7 @@ from torch import Tensor
 from vaeaudit import __version__
 from vaeaudit.adapter import Adapter
 from vaeaudit.adapters.registry import origin_of
+from vaeaudit.data.space import takes_images, valid_range
 from vaeaudit.hashing import hash_arrays, hash_path
 from vaeaudit.result.record import ModelInfo
 
@@ -28,6 +29,17 @@ def weights_sha256(adapter: Adapter) -> str:
     )
 
 
+def declares_range(adapter: Adapter) -> bool:
+    """Say whether black and white become the adapter's bounds, so that its range is meant."""
+    if not takes_images(adapter):
+        return False
+    found, bounds = valid_range(adapter), (0, 1) if adapter.bounds is None else adapter.bounds
+    return all(
+        bool((limit.flatten() == torch.as_tensor(declared).to(limit).flatten()).all())
+        for limit, declared in zip(found, bounds, strict=True)
+    )
+
+
 def describe_model(adapter: Adapter, latents: tuple[int, ...]) -> ModelInfo:
     origin = origin_of(adapter)
     # os.path answers False for a name that is too long, where pathlib raises.
@@ -42,6 +54,7 @@ def describe_model(adapter: Adapter, latents: tuple[int, ...]) -> ModelInfo:
         or sum(buffer.numel() for buffer in adapter.buffers()),
         input_shape=adapter.input_shape,
         latents=latents,
+        declares_range=declares_range(adapter),
         notes=list(adapter.notes),
     )
 

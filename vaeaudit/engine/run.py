@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from vaeaudit.engine.clean import LatentMap, roles_of, set_scene
 from vaeaudit.engine.command import command_line
 from vaeaudit.engine.forecast import forecast
 from vaeaudit.engine.identity import describe_model
+from vaeaudit.engine.originals import Original, read_originals
 from vaeaudit.engine.plan import cases_of, completed
 from vaeaudit.engine.ranks import Ranks
 from vaeaudit.engine.schedule import Progress, Schedule
@@ -32,7 +34,7 @@ from vaeaudit.hashing import hash_arrays
 from vaeaudit.result import Result, load_result
 from vaeaudit.result.catalog import TARGETED
 from vaeaudit.result.files import save_result
-from vaeaudit.result.record import ModelInfo
+from vaeaudit.result.record import SEARCH_VERSION, ModelInfo
 from vaeaudit.settings import Settings
 from vaeaudit.validation import validated
 
@@ -57,7 +59,7 @@ def audit(
         data: A path, a tensor, an array, a DataFrame, or a pair of inputs and labels. None
             audits samples from the model's prior.
         anomalies: Real anomalies, given like `data`, for the `conceal` attack.
-        baseline: A result whose settings and inputs are used in place of `data`.
+        baseline: A result whose settings and inputs are reused. `data` must then give the same.
         out: A folder for the result, in which a stopped run goes on. None writes nothing.
         time_limit: Seconds after which to raise `Unfinished`.
         progress: Called now and then with the share done and the seconds left.
@@ -67,7 +69,10 @@ def audit(
         baseline = load_result(baseline)
     folder = None if out is None else Path(out)
     job = Job(settings, data, anomalies, baseline, folder, time_limit=time_limit, progress=progress)
-    return job.run(adapter)[0]
+    result, _ = job.run(adapter)
+    job.finish()
+    assert result
+    return result
 
 
 @dataclass
@@ -89,6 +94,7 @@ class Job:
 
     def __post_init__(self) -> None:
         self._began = time.monotonic()
+        self._saved_in: Store | None = None
         if self.baseline:
             self.settings = settings_like(self.baseline, self.given)
         else:
@@ -100,11 +106,14 @@ class Job:
         if self.out and self.ranks.rank == 0:
             require_usable(self.out)
 
-    def run(self, adapter: Adapter) -> tuple[Result, Path | None]:
-        """Return the result and, in the process that saved it, its folder."""
+    def run(self, adapter: Adapter) -> tuple[Result | None, Path | None]:
+        """Return the result and its folder. Of several processes, only the first need have them.
+
+        Until `finish`, the same job takes that result up again.
+        """
         with prepared(adapter, self.settings, self.ranks.device(self.settings.device)) as subject:
             settings = completed(self.settings, subject)
-            drawn = self._draw(adapter, settings)
+            drawn, originals = self._inputs(adapter, settings)
             model = describe_model(adapter, subject.footprint.latents)
             fingerprint = _fingerprint(subject, model, drawn, settings)
             if any(other != fingerprint for other in self.ranks.gather(fingerprint)):
@@ -112,11 +121,14 @@ class Job:
                     "The processes have different models, data or settings. Match them."
                 )
             with self._store(model, fingerprint) as store:
+                self._saved_in = store
+                if self.ranks.gather(bool(store and store.result))[0]:
+                    return (store.result, store.folder) if store else (None, None)
                 deadline = self.time_limit and self._began + self.time_limit
                 work = Work(subject.device, Schedule(self.progress), self.ranks, store, deadline)
                 work.schedule.timings["setup"] = time.monotonic() - self._began
                 try:
-                    result = self._result(subject, settings, drawn, model, work)
+                    result = self._result(subject, settings, drawn, originals, model, work)
                     return result, _saved(result, store) if store else None
                 except (Unfinished, KeyboardInterrupt) as stop:
                     if not store:
@@ -124,23 +136,21 @@ class Job:
                     stop.add_note(f"The same command goes on with the work in {store.folder}.")
                     raise
 
-    def _draw(self, adapter: Adapter, settings: Settings) -> Draw:
-        if self.baseline:
-            drawn = draw_like(self.baseline, adapter)
-            lacks_targets = set(TARGETED) & set(settings.attack) and not drawn.targets.names
-            if lacks_targets or ("conceal" in settings.attack and not drawn.anomalies):
-                raise InputError("The baseline has no inputs for the added --attack. Drop it.")
-            return drawn
-        assert settings.references and settings.targets and settings.calibration is not None
-        return draw(
-            adapter,
-            self.data,
-            settings,
-            references=settings.references,
-            targets=settings.targets if set(TARGETED) & set(settings.attack) else 0,
-            calibration=settings.calibration if settings.anomaly else 0,
-            anomalies=self.anomalies,
-        )
+    def finish(self) -> None:
+        """Drop the saved work, once all that is made from the result has been written."""
+        if self._saved_in:
+            self._saved_in.discard()
+
+    def _inputs(self, adapter: Adapter, settings: Settings) -> tuple[Draw, list[Original]]:
+        if not self.baseline:
+            drawn = _draw(adapter, settings, self.data, self.anomalies)
+            return drawn, read_originals(adapter, drawn)
+        as_before = partial(_draw, adapter, self.baseline.record.settings)
+        drawn, originals = draw_like(self.baseline, adapter, self.data, self.anomalies, as_before)
+        lacks_targets = set(TARGETED) & set(settings.attack) and not drawn.targets.names
+        if lacks_targets or ("conceal" in settings.attack and not drawn.anomalies):
+            raise InputError("The baseline has no inputs for the added --attack. Drop it.")
+        return drawn, originals
 
     def _store(self, model: ModelInfo, mark: Fingerprint) -> AbstractContextManager[Store | None]:
         if self.ranks.rank == 0 and self.out:
@@ -150,7 +160,13 @@ class Job:
         return nullcontext()
 
     def _result(
-        self, subject: Subject, settings: Settings, drawn: Draw, model: ModelInfo, work: Work
+        self,
+        subject: Subject,
+        settings: Settings,
+        drawn: Draw,
+        originals: list[Original],
+        model: ModelInfo,
+        work: Work,
     ) -> Result:
         cases = cases_of(settings, subject.adapter.groups)
         try:
@@ -168,7 +184,8 @@ class Job:
                 work.store.discard()
             raise
         outcomes = [auditor.run(case) for case in cases]
-        return assemble(auditor, drawn, model, outcomes, self.command or self._as_command(subject))
+        command = self.command or self._as_command(subject)
+        return assemble(auditor, drawn, originals, model, outcomes, command)
 
     def _as_command(self, subject: Subject) -> str:
         origin = origin_of(subject.adapter)
@@ -179,6 +196,19 @@ class Job:
         return command_line(options | self.settings.model_dump(exclude_unset=True))
 
 
+def _draw(adapter: Adapter, settings: Settings, data: Any, anomalies: Any) -> Draw:
+    assert settings.references and settings.targets and settings.calibration is not None
+    return draw(
+        adapter,
+        data,
+        settings,
+        references=settings.references,
+        targets=settings.targets if set(TARGETED) & set(settings.attack) else 0,
+        calibration=settings.calibration if settings.anomaly else 0,
+        anomalies=anomalies,
+    )
+
+
 def _fingerprint(
     subject: Subject, model: ModelInfo, drawn: Draw, settings: Settings
 ) -> Fingerprint:
@@ -186,7 +216,7 @@ def _fingerprint(
     limits = {name: getattr(drawn.space, name) for name in ("low", "high", "scale", "frozen")}
     tensors = limits | {role: inputs.values for role, inputs in sets.items()}
     return {
-        "vaeaudit's version": __version__,
+        "vaeaudit's version": [__version__, SEARCH_VERSION],
         "model": [model.weights_sha256, model.file_sha256, model.options],
         "adapter source": source_sha256(subject.adapter),
         "data": hash_arrays({name: values.numpy() for name, values in tensors.items()}),
@@ -196,8 +226,6 @@ def _fingerprint(
 
 def _saved(result: Result, store: Store) -> Path:
     try:
-        folder = save_result(result, store.folder, checked=True)
+        return save_result(result, store.folder, checked=True)
     except InputError as error:
         raise Unfinished(str(error)) from error
-    store.discard()
-    return folder

@@ -4,9 +4,8 @@ import hashlib
 import itertools
 import json
 import os
-import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import safetensors.torch
@@ -14,29 +13,87 @@ from filelock import FileLock, Timeout
 
 from vaeaudit.batching import Columns
 from vaeaudit.errors import InputError, Unfinished
-from vaeaudit.result.files import FILES
-from vaeaudit.result.folder import STAGING, UNFINISHED, is_taken, require_free
+from vaeaudit.result import Result, load_result
+from vaeaudit.result.folder import (
+    AUDIT_FILES,
+    REPORT,
+    UNFINISHED,
+    in_the_way,
+    remove_stagings,
+    require_free,
+)
 
 #: What a run's results depend on, by the name that a message gives it.
 Fingerprint = Mapping[str, object]
-_FINGERPRINT = "fingerprint.json"
+_FINGERPRINT, _PARTIAL, _LOCK = "fingerprint.json", "partial", "lock"
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    """Each piece is named by its place in the run, its key, and a hash of content and audit."""
+
+    def __init__(self, folder: Path, fingerprint: Fingerprint) -> None:
         #: The result folder.
         self.folder = folder
+        #: The whole result, if an earlier attempt was stopped after saving it.
+        self.result: Result | None = None
+        self.audit_id = _audit_id(fingerprint)
+        self._fingerprint = fingerprint
         self._work = folder / UNFINISHED
+        self._count = 0
+
+    def resume(self) -> None:
+        """Take over what earlier attempts left, as far as it is whole and of the same audit."""
+        with suppress(InputError):
+            if (result := load_result(self.folder)).record.audit_id == self.audit_id:
+                self.result = result
+                return
+        require_free(self.folder, AUDIT_FILES)
+        if self._pieces():
+            self._require_same_audit()
+        # Later pieces build on earlier ones, which another device would compute a little
+        # differently. So all that follow a damaged piece go with it.
+        whole = True
+        for piece in self._pieces():
+            whole = whole and self._is_next(piece)
+            if whole:
+                self._count += 1
+            else:
+                piece.unlink()
+        sealed = {"id": self.audit_id, "of": self._fingerprint}
+        self._write(_FINGERPRINT, json.dumps(sealed).encode())
 
     def load(self, key: str) -> list[Columns]:
-        files = sorted(self._work.glob(f"{_digest(key)}-*.safetensors"))
+        files = sorted(self._work.glob(f"*-{_digest(key.encode())}-*.safetensors"))
         return [safetensors.torch.load(file.read_bytes()) for file in files]
 
-    def save(self, key: str, first_row: int, columns: Columns) -> None:
-        self.write(f"{_digest(key)}-{first_row}.safetensors", safetensors.torch.save(columns))
+    def save(self, key: str, columns: Columns) -> None:
+        content = safetensors.torch.save(columns)
+        self._write(self._name(_digest(key.encode()), content), content)
+        self._count += 1
 
-    def write(self, name: str, content: bytes) -> None:
-        partial = self._work / "partial"
+    def discard(self) -> None:
+        remove_stagings(self.folder)
+        with suppress(OSError):
+            for file in (*self._pieces(), *(self._work / n for n in (_FINGERPRINT, _PARTIAL))):
+                file.unlink(missing_ok=True)
+            (self._work / _LOCK).unlink(missing_ok=True)
+            self._work.rmdir()
+
+    def _pieces(self) -> list[Path]:
+        return sorted(self._work.glob("*-*.safetensors"))
+
+    def _name(self, key: str, content: bytes) -> str:
+        seal = _digest(f"{self.audit_id}{key}".encode() + content)
+        return f"{self._count:08}-{key}-{seal}.safetensors"
+
+    def _is_next(self, piece: Path) -> bool:
+        try:
+            return piece.name == self._name(piece.name.split("-")[1], piece.read_bytes())
+        except OSError:
+            return False
+
+    def _write(self, name: str, content: bytes) -> None:
+        partial = self._work / _PARTIAL
         try:
             with partial.open("wb") as file:
                 file.write(content)
@@ -46,34 +103,42 @@ class Store:
         except OSError as error:
             raise Unfinished(f"Cannot write to {self.folder}: {error.strerror}.") from error
 
-    def discard(self) -> None:
-        # Without its fingerprint, what may be left here no longer claims the result beside it.
-        (self._work / _FINGERPRINT).unlink()
-        shutil.rmtree(self._work, ignore_errors=True)
+    def _require_same_audit(self) -> None:
+        try:
+            sealed = json.loads((self._work / _FINGERPRINT).read_bytes())
+            stored = sealed["of"] if sealed["id"] == _audit_id(sealed["of"]) else None
+        except (OSError, ValueError, KeyError, TypeError):
+            stored = None
+        # Without a sound fingerprint, each piece's own hash says whether it is of this audit.
+        now = json.loads(json.dumps(self._fingerprint))
+        if stored and (changed := [name for name in now if stored.get(name) != now[name]]):
+            raise InputError(
+                f"{self.folder} holds an unfinished run that differs in: {', '.join(changed)}. "
+                "Repeat that run's command, choose another --out, or remove the folder."
+            )
 
 
 def require_usable(folder: Path) -> None:
-    """Refuse a folder that holds anything but a run that may go on, or cannot be written."""
-    if not _is_unfinished(folder):
-        require_free(folder)
+    """Refuse a folder that can neither take a result nor holds one that is still to deliver."""
+    if not (_is_unfinished(folder) and (folder / REPORT).is_file()):
+        require_free(folder, AUDIT_FILES)
 
 
 def default_folder(parent: Path, model: str, fingerprint: Fingerprint) -> Path:
     """Return the folder of this run's unfinished work under `parent`, or else a new one."""
     stem = "".join(char if char.isalnum() else "_" for char in Path(model).stem)[:40]
-    name = f"{stem}-{_digest(json.dumps(fingerprint))[:8]}"
+    name = f"{stem}-{_audit_id(fingerprint)[:8]}"
     folders = (parent / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-    return next(folder for folder in folders if _is_unfinished(folder) or not is_taken(folder))
+    return next(f for f in folders if _is_unfinished(f) or not in_the_way(f, AUDIT_FILES))
 
 
 @contextmanager
 def opened_store(folder: Path, fingerprint: Fingerprint) -> Iterator[Store]:
     """Lock `folder` for this process, and keep its work only if it is of the same audit."""
     require_usable(folder)
-    work, store = folder / UNFINISHED, Store(folder)
-    lock = FileLock(work / "lock", timeout=0)
+    lock = FileLock(folder / UNFINISHED / _LOCK, timeout=0)
     try:
-        work.mkdir(parents=True, exist_ok=True)
+        (folder / UNFINISHED).mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
         raise InputError(
@@ -84,35 +149,20 @@ def opened_store(folder: Path, fingerprint: Fingerprint) -> Iterator[Store]:
             f"Cannot write to {folder}: {error.strerror}. Choose another --out."
         ) from error
     try:
-        if _is_unfinished(folder) and any(work.glob("*.safetensors")):
-            _require_same(folder, fingerprint)
-            # The run may have been stopped while it wrote these, from the work that is kept.
-            shutil.rmtree(folder / STAGING, ignore_errors=True)
-            for name in FILES:
-                (folder / name).unlink(missing_ok=True)
-        else:
-            require_free(folder)
-            for orphan in work.glob("*.safetensors"):
-                orphan.unlink()
-            store.write(_FINGERPRINT, json.dumps(fingerprint).encode())
+        store = Store(folder, fingerprint)
+        store.resume()
         yield store
     finally:
         lock.release()
 
 
-def _require_same(folder: Path, fingerprint: Fingerprint) -> None:
-    stored = json.loads((folder / UNFINISHED / _FINGERPRINT).read_bytes())
-    now = json.loads(json.dumps(fingerprint))
-    if changed := [name for name in now if stored.get(name) != now[name]]:
-        raise InputError(
-            f"{folder} holds an unfinished run that differs in: {', '.join(changed)}. Repeat that "
-            "run's command, choose another --out, or remove the folder."
-        )
-
-
 def _is_unfinished(folder: Path) -> bool:
-    return os.path.isfile(folder / UNFINISHED / _FINGERPRINT)  # noqa: PTH113 (never raises)
+    return os.path.isdir(folder / UNFINISHED)  # noqa: PTH112 (never raises)
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+def _audit_id(fingerprint: Fingerprint) -> str:
+    return _digest(json.dumps(fingerprint, sort_keys=True).encode())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]

@@ -62,7 +62,7 @@ class Work:
                 if part:
                     parts.append(part)
                     if self.store:
-                        self.store.save(key, int(part[_ROWS][0]), part)
+                        self.store.save(key, part)
             self._progressed = True
             done += batch.numel()
             self.schedule.advance(done / count)

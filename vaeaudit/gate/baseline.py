@@ -8,20 +8,29 @@ import numpy as np
 from vaeaudit.catalog.shapes import is_image
 from vaeaudit.errors import InputError
 from vaeaudit.result import Result
-from vaeaudit.result.record import Record
+from vaeaudit.result.record import SEARCH_VERSION, ModelInfo, Record
 from vaeaudit.settings import Settings
 
+#: Inputs this close, in the budget's units, are the same: machines round differently.
+INPUT_TOLERANCE = 1e-4
 _REUSE = "Audit the candidate with `vaeaudit run --baseline`, which reuses settings and inputs."
 
 
 def require_comparable(candidate: Result, baseline: Result) -> None:
     """Refuse a candidate that was not put to the baseline's test."""
     now, before = candidate.record, baseline.record
-    _refuse(metric_differences(now, before), "Audit both with one version of vaeaudit.")
-    _refuse(input_differences(now, before))
+    _refuse(version_differences(now, before), _how_to_renew(now.model, before))
+    _refuse(input_differences(candidate, baseline))
     require_same_budget(now.settings, before.settings)
     _refuse(feature_differences(candidate, baseline))
     require_same_effort(now.settings, before.settings)
+
+
+def require_current(baseline: Record, model: ModelInfo) -> None:
+    """Refuse to audit `model` for a baseline of another search, unless that renews it."""
+    if not _is_same_model(model, baseline.model):
+        differences = _differing("the search: version", SEARCH_VERSION, baseline.search_version)
+        _refuse(differences, _how_to_renew(model, baseline))
 
 
 def require_same_budget(settings: Settings, baseline_settings: Settings) -> None:
@@ -44,13 +53,17 @@ def require_same_detector(candidate: Record, baseline: Record) -> None:
     _refuse(detector_differences(candidate, baseline))
 
 
-def metric_differences(one: Record, other: Record) -> Iterator[str]:
+def version_differences(one: Record, other: Record) -> Iterator[str]:
     yield from _differing("metric definitions: version", one.metrics_version, other.metrics_version)
+    yield from _differing("the search: version", one.search_version, other.search_version)
 
 
-def input_differences(one: Record, other: Record) -> Iterator[str]:
+def input_differences(result: Result, other_result: Result) -> Iterator[str]:
+    one, other = result.record, other_result.record
     roles, other_roles = ([info.role for info in record.inputs] for record in (one, other))
-    if one.data.sha256 == other.data.sha256 and roles == other_roles:
+    if roles == other_roles and (
+        one.data.sha256 == other.data.sha256 or _same_images(result, other_result)
+    ):
         return
     if one.data.generated or other.data.generated:
         yield "inputs: without --data, each model generates its own"
@@ -98,15 +111,45 @@ def effort_shortfalls(one: Settings, other: Settings) -> Iterator[str]:
 
 
 def detector_differences(one: Record, other: Record) -> Iterator[str]:
-    # Thresholds are not compared: each model has its own for a given rate of false alarms.
     if one.detector and other.detector:
         yield from _differing("anomaly score", one.detector.score, other.detector.score)
+        yield from _differing("likelihood", one.detector.likelihood, other.detector.likelihood)
+        # For a given rate of false alarms each model has a threshold of its own.
+        yield from _differing("--threshold", one.settings.threshold, other.settings.threshold)
         yield from _differing("anomaly samples", one.detector.samples, other.detector.samples)
         yield from _differing(
             "false-alarm rate",
             one.detector.false_alarm or "a given threshold",
             other.detector.false_alarm or "a given threshold",
         )
+
+
+def _same_images(one: Result, other: Result) -> bool:
+    """Say whether two models with different ranges got the same images, each in its own."""
+    shape = one.record.model.input_shape
+    # A range that nobody declared is the work of a prepare() that may be broken.
+    if not one.record.model.declares_range or shape != other.record.model.input_shape:
+        return False
+    with np.errstate(all="ignore"):
+        ours, theirs = (
+            (t["clean"] - t["low"]) / (t["high"] - t["low"])
+            for t in (one.tensors(), other.tensors())
+        )
+    return np.allclose(ours, theirs, rtol=0, atol=INPUT_TOLERANCE)
+
+
+def _is_same_model(one: ModelInfo, other: ModelInfo) -> bool:
+    same_file = one.file_sha256 is not None and one.file_sha256 == other.file_sha256
+    return same_file or one.weights_sha256 == other.weights_sha256
+
+
+def _how_to_renew(model: ModelInfo, baseline: Record) -> str:
+    if _is_same_model(model, baseline.model):
+        return "Both are of the same weights, so keep the newer result as the baseline from now on."
+    return (
+        "The same model would get other figures. Audit the baseline's model again with this "
+        f"vaeaudit, and use that result as the baseline: {baseline.command}"
+    )
 
 
 def _differing(what: str, one: object, other: object) -> Iterator[str]:

@@ -25,36 +25,25 @@ def default_rules(baseline: Record, groups: int) -> tuple[tuple[Subject, Toleran
     ran = {summary.attack for summary in baseline.summaries}
     image = "msssim" in baseline.clean.figures
     latent = [attack for attack in _LATENT_ATTACKS if attack in ran]
-    if omits_unsupervised(baseline):
-        latent.remove("unsupervised")
-    detecting = [
-        (attack, name)
-        for attack, name in _DETECTOR_FIGURES
-        if any(s.attack == attack and name in s.figures for s in baseline.summaries)
-    ]
+    detecting = [(attack, name) for attack, name in _DETECTOR_FIGURES if attack in ran]
     # With no attack at all, the rules stay on `output`, which then has no figures to pass with.
     others = latent or [attack for attack, _ in detecting] or ["output"]
     damaging = ["output"] if "output" in ran else others
+    damage = "msssim_recon" if image else "rmse_recon"
     figures = [
         *((attack, "omega") for attack in latent or damaging),
-        *((attack, "msssim_recon" if image else "rmse_recon") for attack in damaging),
+        *((attack, damage) for attack in damaging),
         *detecting,
         *((CLEAN, name) for name in ("msssim", "rmse") if name in baseline.clean.figures),
     ]
     rules = {Subject(*figure): TOLERANCES[figure[1]] for figure in figures}
-    if "output" in ran and max(baseline.settings.k_a or [groups]) < groups:
+    has_lower_groups = max(baseline.settings.k_a or [groups]) < groups
+    if has_lower_groups and "output" not in ran:
+        # Nothing else would look at the groups below k_A.
+        rules |= {Subject(attack, f"{damage}_full"): TOLERANCES[damage] for attack in latent}
+    elif has_lower_groups:
         # Lower groups can grow more sensitive while reconstructions improve. Only these two
         # measure their Ω. Neither searches for it, so they vary more with the seed.
         rules.setdefault(Subject("output", "omega"), {"by": "25%"})
         rules[Subject("noise", "omega")] = {"by": "50%", "k_a": groups}
     return tuple((subject, Tolerance.model_validate(terms)) for subject, terms in rules.items())
-
-
-def omits_unsupervised(baseline: Record) -> bool:
-    """Say whether `supervised` alone stands for Ω.
-
-    The unsupervised Ω of some healthy models never converges. Once the baseline shows that, it
-    can be no yardstick. A candidate cannot bring this about.
-    """
-    doubted = any(s.attack == "unsupervised" and baseline.doubts(s) for s in baseline.summaries)
-    return doubted and any(s.attack == "supervised" for s in baseline.summaries)

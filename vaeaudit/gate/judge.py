@@ -9,7 +9,7 @@ import pandas as pd
 
 from vaeaudit.errors import InputError
 from vaeaudit.gate.baseline import require_comparable, require_same_detector
-from vaeaudit.gate.default import default_rules, omits_unsupervised
+from vaeaudit.gate.default import default_rules
 from vaeaudit.gate.paired import Pairs, Worsening, worsening
 from vaeaudit.gate.policy import CLEAN, Limit, Policy, Scope, Subject, Tolerance
 from vaeaudit.gate.verdict import Outcome, Row, Verdict
@@ -20,6 +20,9 @@ from vaeaudit.settings import MAX_INPUTS
 
 _PAIR = ["reference", "target"]
 _DETECTOR_ATTACKS = ("stealth", "conceal")
+_DEFAULT_RULES = (
+    "The default rules compared it with the baseline; a policy's regress: replaces them."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ def judge(result: Result, policy: Policy | None, baseline: Result | None) -> Ver
             "There is nothing to judge the result by. Give --policy, --baseline or both; "
             "`vaeaudit policy RESULT` writes a first policy."
         )
+    if policy is not None:
+        require_real_inputs(generated=result.record.data.generated)
     policy = policy or Policy()
     regress = policy.regress
     notes: list[str] = []
@@ -48,7 +53,7 @@ def judge(result: Result, policy: Policy | None, baseline: Result | None) -> Ver
         require_comparable(result, baseline)
         if regress is None:
             regress = default_rules(baseline.record, len(result.record.model.latents))
-            notes += _notes_on_default(baseline.record)
+            notes.append(_DEFAULT_RULES)
         if any(subject.metric.heavy_tailed for subject, _ in regress):
             notes.append("Ω and SKL change by log-ratio, which need not be the ratio of means.")
         if result.record.model.weights_sha256 == baseline.record.model.weights_sha256:
@@ -57,10 +62,19 @@ def judge(result: Result, policy: Policy | None, baseline: Result | None) -> Ver
     rows = [row for subject, terms in rules for row in _rows(result, baseline, subject, terms)]
     used = [s for subject, terms in rules for s in _summaries(result.record, subject, terms)]
     return Verdict(
-        tuple(rows),
-        (*notes, *_notes_on_unused(result.record, used)),
+        (*rows, *_other_failed_checks(result.record, used)),
+        tuple(notes),
         baseline.record.model.name if baseline else None,
     )
+
+
+def require_real_inputs(*, generated: bool) -> None:
+    """Refuse to hold a policy to inputs that the model made for itself."""
+    if generated:
+        raise InputError(
+            "A policy is about your data, and this audit's inputs are samples from the model's "
+            "own prior, on which it may fare quite differently. Audit the model with --data."
+        )
 
 
 def _summaries(record: Record, subject: Subject, scope: Scope) -> list[Summary]:
@@ -254,15 +268,17 @@ def _why_not_run(record: Record, subject: Subject) -> str:
     return f"The result has no {subject.source} attack. Add it to --attack, or drop the rule."
 
 
-def _notes_on_default(baseline: Record) -> Iterator[str]:
-    yield "The default rules compared it with the baseline; a policy's regress: replaces them."
-    if omits_unsupervised(baseline):
-        yield "The baseline's unsupervised Ω is only a lower bound, so it was not compared."
-    if all(summary.attack != "output" for summary in baseline.summaries):
-        yield "The baseline has no output attack, so the decoder was not attacked directly."
-
-
-def _notes_on_unused(record: Record, used: list[Summary]) -> Iterator[str]:
-    doubted = (s for s in record.summaries if s not in used and record.doubts(s))
-    if not record.doubts(None) and (attacks := ", ".join(dict.fromkeys(s.attack for s in doubted))):
-        yield f"Some figures of {attacks} are only a lower bound on the damage. No rule uses them."
+def _other_failed_checks(record: Record, used: list[Summary]) -> Iterator[Row]:
+    """Yield the failed checks that no rule has met: what misled one attack may mislead all."""
+    cases = {summary.case() for summary in used}
+    for check in record.checks:
+        if check.status == "failed" and check.case and check.case not in cases:
+            yield Row(
+                section="checks",
+                rule=f"{check.case.attack}: {check.name}",
+                setting=setting(check.case, groups=len(record.model.latents) > 1),
+                measured="check failed",
+                limit="no failed check",
+                outcome=Outcome.INCONCLUSIVE,
+                reason=_failure(check),
+            )

@@ -7,6 +7,7 @@ import yaml
 
 from vaeaudit.errors import InputError
 from vaeaudit.gate.default import default_rules
+from vaeaudit.gate.judge import require_real_inputs
 from vaeaudit.gate.policy import CLEAN, Scope, Subject, Tolerance
 from vaeaudit.result.record import Figure, Record
 from vaeaudit.text import printable
@@ -22,6 +23,12 @@ def starting_policy(record: Record, margin: str) -> str:
         share = validated(Tolerance, {"by": margin}).by or 0.0
     except InputError:
         raise InputError(f"Cannot use {margin!r} as --margin. Write it like 10%.") from None
+    require_real_inputs(generated=record.data.generated)
+    if failed := next((check for check in record.checks if check.status == "failed"), None):
+        raise InputError(
+            "The result is only a lower bound on the damage, so it gives no limits. The check "
+            f"'{failed.name}' failed: {failed.detail}"
+        )
     rules = default_rules(record, len(record.model.latents))
     require = {}
     for subject, scope in rules:
@@ -45,11 +52,6 @@ def _limits(
     if not cases:
         raise InputError("The result has no attack to take limits from. Run the default ones.")
     for case in cases:
-        if doubts := record.doubts(case):
-            raise InputError(
-                f"The result's {subject} is only a lower bound on the damage, so it gives no "
-                f"limit. The check '{doubts[0].name}' failed: {doubts[0].detail}"
-            )
         if figure := (case or record.clean).figures.get(subject.name):
             # Naming the setting keeps a run with a smaller budget from passing.
             where = case.case().model_dump(exclude={"attack"}) if case else {}

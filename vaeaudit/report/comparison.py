@@ -15,7 +15,7 @@ from vaeaudit.gate import baseline
 from vaeaudit.gate.policy import CLEAN, WHOLE_SET
 from vaeaudit.result import Result, load_result
 from vaeaudit.result.catalog import CLEAN_METRICS, METRICS
-from vaeaudit.result.files import REPORT
+from vaeaudit.result.folder import REPORT
 from vaeaudit.result.record import Case, Estimate, Record
 from vaeaudit.text import printable, spreadsheet_cell
 from vaeaudit.validation import suggestion
@@ -118,8 +118,8 @@ class Comparison:
 
 def _differences(result: Result, first_result: Result) -> Iterator[str]:
     one, first = result.record, first_result.record
-    yield from baseline.metric_differences(one, first)
-    yield from baseline.input_differences(one, first)
+    yield from baseline.version_differences(one, first)
+    yield from baseline.input_differences(result, first_result)
     yield from baseline.budget_differences(one.settings, first.settings)
     yield from baseline.feature_differences(result, first_result)
     yield from baseline.detector_differences(one, first)

@@ -1,11 +1,13 @@
 """The paper's Figure 2: each attack's figures against one number that the results differ in."""
 
+import io
 from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vaeaudit.errors import InputError
+from vaeaudit.export import PLOT, PLOT_CREATOR
 from vaeaudit.gate.wording import setting
 from vaeaudit.report.comparison import LABELS, Comparison
 from vaeaudit.result.catalog import CONTROLS, METRICS
@@ -20,12 +22,10 @@ _LOG_SPAN = 10
 def save_plot(comparison: Comparison, path: Path) -> None:
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"Cannot draw {path}. End its name with one of {', '.join(FORMATS)}.")
-    figure = draw(comparison)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=150)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+    image = io.BytesIO()
+    kind = path.suffix.lower()[1:]
+    draw(comparison).savefig(image, format=kind, dpi=150, metadata={"Creator": PLOT_CREATOR})
+    PLOT.write(path, image.getvalue())
 
 
 def draw(comparison: Comparison) -> Figure:

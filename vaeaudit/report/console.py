@@ -1,6 +1,5 @@
 """Draw the blocks of a report in the terminal."""
 
-import os
 from collections.abc import Iterable
 
 import numpy as np
@@ -40,15 +39,8 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style, overflow="fold")
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """Go on without a reader, as after `| head`: files and the exit code are still to come."""
-        self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
-
-
 def open_console() -> Console:
-    console = _Console(markup=False, emoji=False, highlight=False)
+    console = Console(markup=False, emoji=False, highlight=False)
     console.width = min(console.width, MAX_WIDTH)
     return console
 

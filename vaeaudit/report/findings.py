@@ -38,7 +38,8 @@ def check_lines(record: Record, status: str) -> list[str]:
     return [line for found in lines.values() for line in found]
 
 
-def conclusion(result: Result) -> list[Block]:
+def conclusion(result: Result, *, gated: bool = False) -> list[Block]:
+    """Where a gate has the last word, no headline reassures beside it."""
     record = result.record
     attacked = cases.attacks(record)
     if not attacked:
@@ -58,6 +59,8 @@ def conclusion(result: Result) -> list[Block]:
         banner = Banner(f"Fooled: {breach}", lines, "bad", lead)
     elif all(broken(result, summary).empty for summary in attacked):
         banner = Banner("No anomaly raised the alarm, so there was none to hide", lines, "doubt")
+    elif gated:
+        return [*map(Paragraph, filter(None, [lead, *lines])), Paragraph(rule(record), aside=True)]
     else:
         lines.append(
             "These attacks did not find more. That is no proof: a larger radius or another "

@@ -23,7 +23,7 @@ def render_page(result: Result, verdict: Verdict | None = None) -> str:
         "audit.html",
         record=record,
         verdict=verdict,
-        opening=warnings(record) + conclusion(result),
+        opening=warnings(record) + conclusion(result, gated=verdict is not None),
         galleries=galleries(result),
         overview=overview(record),
         damage=damage(result),

@@ -1,12 +1,12 @@
 """A result as Markdown: with its verdict for a job summary, or alone for a model card."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from vaeaudit.gate.verdict import Outcome, Verdict
 from vaeaudit.gate.wording import setting
 from vaeaudit.report.comparison import MAIN_METRICS
 from vaeaudit.report.formatting import counted, format_of, with_interval
+from vaeaudit.report.markup import code_span, escaped
 from vaeaudit.result import Result
 from vaeaudit.result.catalog import CLEAN_METRICS, METRICS
 from vaeaudit.result.record import Figure, Record
@@ -24,10 +24,10 @@ def result_markdown(result: Result, verdict: Verdict | None = None) -> str:
 
 def _verdict(verdict: Verdict) -> Iterator[str]:
     yield f"## {_MARKS[verdict.outcome]} {verdict.headline}"
-    against = f" The baseline is {_code(verdict.baseline)}." if verdict.baseline else ""
+    against = f" The baseline is {code_span(verdict.baseline)}." if verdict.baseline else ""
     yield f"Rules: {verdict.tally}.{against}"
     if verdict.reasons:
-        yield "\n".join(f"- **{_text(names)}**: {_text(why)}" for names, why in verdict.reasons)
+        yield "\n".join(f"- **{escaped(names)}**: {escaped(why)}" for names, why in verdict.reasons)
     yield _table(
         ("Rule", "Setting", "Measured", "Change", "Limit", "Outcome"),
         (
@@ -35,18 +35,18 @@ def _verdict(verdict: Verdict) -> Iterator[str]:
             for r in verdict.rows
         ),
     )
-    yield from map(_text, verdict.notes)
+    yield from map(escaped, verdict.notes)
 
 
 def _figures(record: Record) -> Iterator[str]:
-    yield f"## Robustness of {_code(record.model.name)}"
+    yield f"## Robustness of {code_span(record.model.name)}"
     if not record.conclusive:
         yield "**The audit is inconclusive.** Rows marked so are only a lower bound on the damage."
     references = sum(info.role == "reference" for info in record.inputs)
-    source = "the model's own prior" if record.data.generated else _code(record.data.name)
+    source = "the model's own prior" if record.data.generated else code_span(record.data.name)
     yield (
         f"Measured by vaeaudit on {counted(references, 'reference')} from {source}; weights "
-        f"`{_text(record.model.weights_sha256[:12])}`. Figures are means with 95% intervals."
+        f"`{escaped(record.model.weights_sha256[:12])}`. Figures are means with 95% intervals."
     )
     names = [name for name in MAIN_METRICS if any(name in s.figures for s in record.summaries)]
     yield _table(
@@ -60,13 +60,13 @@ def _figures(record: Record) -> Iterator[str]:
             for s in record.summaries
         ),
     )
-    yield "\n".join(f"- {METRICS[name].label}: {_text(METRICS[name].meaning)}." for name in names)
+    yield "\n".join(f"- {METRICS[name].label}: {escaped(METRICS[name].meaning)}." for name in names)
     clean = (
         f"{metric.label} {_estimate(record.clean.figures, name)}"
         for name, metric in CLEAN_METRICS.items()
         if name in record.clean.figures
     )
-    yield _text(f"Without attack: {'; '.join(clean)}.")
+    yield escaped(f"Without attack: {'; '.join(clean)}.")
 
 
 def _estimate(figures: dict[str, Figure], name: str) -> str:
@@ -82,9 +82,9 @@ def _checks(record: Record) -> Iterator[str]:
     if failed:
         yield "\n".join(
             "- {}{}: {}".format(
-                _text(check.name),
-                _text(f" ({check.case.attack}, {setting(check.case)})") if check.case else "",
-                _text(check.detail),
+                escaped(check.name),
+                escaped(f" ({check.case.attack}, {setting(check.case)})") if check.case else "",
+                escaped(check.detail),
             )
             for check in failed
         )
@@ -92,17 +92,4 @@ def _checks(record: Record) -> Iterator[str]:
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(_text, line))} |" for line in lines)
-
-
-def _text(text: str) -> str:
-    """Escape what could start markup. An underscore inside a word cannot."""
-    return re.sub(
-        r"[\\`*\[\]<>&|~$#@]|:(?=\S)|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text)
-    )
-
-
-def _code(text: str) -> str:
-    """Return a code span, where hosts also leave addresses and @names unlinked."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {printable(text)} {fence}"
+    return "\n".join(f"| {' | '.join(map(escaped, line))} |" for line in lines)

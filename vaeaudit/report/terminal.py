@@ -13,7 +13,7 @@ from vaeaudit.report.radius import against_radius
 from vaeaudit.result import Result
 
 
-def print_report(result: Result, console: Console | None = None) -> None:
+def print_report(result: Result, console: Console | None = None, *, gated: bool = False) -> None:
     """Print to stdout. The conclusion comes last, where it stays on the screen."""
     sections = [
         Section("", warnings(result.record)),
@@ -22,6 +22,6 @@ def print_report(result: Result, console: Console | None = None) -> None:
         against_radius(result, brief=True),
         leaned_on(result),
         detection(result, brief=True),
-        Section("What it means", conclusion(result)),
+        Section("What it means", conclusion(result, gated=gated)),
     ]
     print_sections(sections, console)

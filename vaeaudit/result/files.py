@@ -5,7 +5,10 @@ import hashlib
 import io
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,27 +16,33 @@ import safetensors.numpy
 from pydantic import ValidationError
 
 from vaeaudit.errors import InputError
-from vaeaudit.result.folder import UNFINISHED, publish, require_free
+from vaeaudit.hashing import hash_path
+from vaeaudit.result import format1
+from vaeaudit.result.folder import (
+    AUDIT_FILES,
+    CURVES,
+    REPORT,
+    SAMPLES,
+    SUMMARY,
+    TENSORS,
+    UNFINISHED,
+    publish,
+    require_free,
+)
 from vaeaudit.result.record import FORMAT_VERSION, Record
 from vaeaudit.result.result import Result
 from vaeaudit.text import spreadsheet_cell
 
-REPORT = "report.json"
-SAMPLES = "samples.csv"
-CURVES = "curves.csv"
-SUMMARY = "summary.csv"
-TENSORS = "inputs.safetensors"
-FILES = (REPORT, SAMPLES, CURVES, SUMMARY, TENSORS)
-
 #: Columns that hold whole numbers and may be empty.
 WHOLE_NUMBERS = {"target": "Int64", "start": "Int64"}
+_CHECKSUM = "checksum"
 _AGAIN = "Copy the whole result folder again, or repeat the run."
 
 
 def save_result(result: Result, folder: Path, *, checked: bool = False) -> Path:
     """Write `result` and return its folder. `checked` says that `require_free` passed earlier."""
     if not checked:
-        require_free(folder)
+        require_free(folder, AUDIT_FILES)
     names = pd.Series([spreadsheet_cell(info.name) for info in result.record.inputs])
     samples = result.samples.assign(
         reference_name=result.samples["reference"].map(names),
@@ -45,29 +54,26 @@ def save_result(result: Result, folder: Path, *, checked: bool = False) -> Path:
         for name, table in tables.items():
             table.to_csv(staging / name, index=False, lineterminator="\n")
         (staging / TENSORS).write_bytes(safetensors.numpy.save(result.tensors()))
-        files = {
-            name: _digest(name, (staging / name).read_bytes())
-            for name in (SAMPLES, CURVES, TENSORS)
-        }
-        record = result.record.model_copy(update={"files": files})
-        text = json.dumps(record.model_dump(), indent=1, allow_nan=False)
+        files = {name: hash_path(staging / name) for name in (*tables, TENSORS)}
+        fields = result.record.model_dump() | {"format_version": FORMAT_VERSION, "files": files}
+        text = json.dumps(fields | {_CHECKSUM: _checksum(fields)}, indent=1, allow_nan=False)
         (staging / REPORT).write_text(text + "\n", encoding="utf-8")
 
     return publish(folder, write, last=REPORT)
 
 
 def load_result(path: str | os.PathLike[str]) -> Result:
-    """Read a result folder, given as such or by its report.json."""
+    """Read a result folder, given as such or by its report.json, and verify all its files."""
     folder = Path(path).parent if Path(path).name == REPORT else Path(path)
     record = _read_record(folder / REPORT)
 
+    def verify(name: str, sha256: str) -> None:
+        if sha256 != record.files.get(name):
+            raise _changed(folder / name)
+
     def content(name: str) -> bytes:
-        try:
-            stored = (folder / name).read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read {folder / name}: {error.strerror}. {_AGAIN}") from error
-        if _digest(name, stored) != record.files.get(name):
-            raise InputError(f"{folder / name} is truncated or was changed after the run. {_AGAIN}")
+        stored = _read(folder / name)
+        verify(name, hashlib.sha256(stored).hexdigest())
         return stored
 
     def table(name: str) -> pd.DataFrame:
@@ -83,13 +89,34 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     def tensors() -> dict[str, np.ndarray]:
         return safetensors.numpy.load(content(TENSORS))
 
-    return Result(record, table(SAMPLES), table(CURVES), tensors)
+    with _reading(folder / TENSORS):
+        verify(TENSORS, hash_path(folder / TENSORS))
+    result = Result(record, table(SAMPLES), table(CURVES), tensors)
+    if record.format_version > 1:
+        content(SUMMARY)
+    elif wrong := next(format1.contradictions(result), None):
+        raise InputError(
+            f"{folder / REPORT} was changed after the run: {wrong} does not follow from the "
+            f"stored values. {_AGAIN}"
+        )
+    elif not format1.is_summary_of(result, _read(folder / SUMMARY)):
+        raise _changed(f"{folder / SUMMARY} or {REPORT}")
+    return result
 
 
 def _read_record(path: Path) -> Record:
     try:
         fields = json.loads(path.read_bytes())
         version = int(fields["format_version"])
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this vaeaudit reads up to "
+                f"{FORMAT_VERSION}. Upgrade vaeaudit."
+            )
+        if version == 1 and _CHECKSUM not in fields:
+            fields = format1.migrated(fields)
+        elif fields.pop(_CHECKSUM, None) != _checksum(fields):
+            raise _changed(path)
     except OSError as error:
         if os.path.isdir(path.with_name(UNFINISHED)):  # noqa: PTH112 (never raises)
             raise InputError(
@@ -99,13 +126,8 @@ def _read_record(path: Path) -> Record:
             f"{path.parent} is not a result folder: {REPORT} cannot be read ({error.strerror}). "
             "Give the --out folder of `vaeaudit run`."
         ) from error
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is truncated or is not a vaeaudit result. {_AGAIN}") from error
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this vaeaudit reads up to "
-            f"{FORMAT_VERSION}. Upgrade vaeaudit."
-        )
     try:
         return Record.model_validate(fields)
     except ValidationError as error:
@@ -113,7 +135,30 @@ def _read_record(path: Path) -> Record:
         raise InputError(f"{path} is damaged at {where}. {_AGAIN}") from error
 
 
-def _digest(name: str, content: bytes) -> str:
+def _checksum(fields: dict[str, Any]) -> str:
+    """Hash the content and not its layout: formatters indent, sort keys and write 1.0 as 1."""
+    plain = json.loads(json.dumps(fields), parse_float=_number)
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
+
+
+def _number(text: str) -> float:
+    return int(value) if (value := float(text)).is_integer() else value
+
+
+def _read(path: Path) -> bytes:
+    with _reading(path):
+        stored = path.read_bytes()
     # Git may change the line ends of a baseline that is kept in a repository.
-    unchanged = content.replace(b"\r\n", b"\n") if name.endswith(".csv") else content
-    return hashlib.sha256(unchanged).hexdigest()
+    return stored.replace(b"\r\n", b"\n") if path.suffix == ".csv" else stored
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. {_AGAIN}") from error
+
+
+def _changed(file: Path | str) -> InputError:
+    return InputError(f"{file} is truncated or was changed after the run. {_AGAIN}")

@@ -6,10 +6,12 @@ from pydantic import BaseModel, ConfigDict
 
 from vaeaudit.settings import Settings
 
-#: Goes up, with a migration in `files.py`, when a stored field changes its name or meaning.
-FORMAT_VERSION = 1
+#: Goes up, with a migration like `format1.py`, when a stored field changes its name or meaning.
+FORMAT_VERSION = 2
 #: Goes up when a metric is defined anew, so that old and new figures are never compared.
 METRICS_VERSION = 1
+#: Goes up when the searches find more or less damage in the same model.
+SEARCH_VERSION = 3
 
 
 class Part(BaseModel):
@@ -87,6 +89,8 @@ class ModelInfo(Part):
     input_shape: tuple[int, ...]
     #: Latents in each group, top first.
     latents: tuple[int, ...]
+    #: Its images span the bounds that the adapter declares, and not a range that prepare() made.
+    declares_range: bool = False
     notes: list[str]
 
 
@@ -99,6 +103,10 @@ class InputInfo(Part):
     sha256: str
     #: Its own `catalog.CLEAN_METRICS`, and `latent_x`, `latent_y`: its code projected to 2-D.
     values: dict[str, float]
+    #: The input before any preparation: this row itself, the tensor `original_ROW`, or not kept.
+    original: Literal["same", "stored"] | None = None
+    #: The original was in the model's range already, and not in [0, 1].
+    in_model_units: bool = False
 
 
 class DataInfo(Part):
@@ -141,6 +149,9 @@ class Detector(Part):
 class Record(Part):
     format_version: int = FORMAT_VERSION
     metrics_version: int = METRICS_VERSION
+    search_version: int = SEARCH_VERSION
+    #: Stands for the version, model, adapter source, inputs and settings, if the run was stored.
+    audit_id: str | None = None
     #: ISO 8601, UTC.
     created: str
     #: A command line that repeats the run.

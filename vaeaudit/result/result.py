@@ -40,7 +40,7 @@ class Result:
         return next((s for s in self.record.summaries if s.case() == wanted), None)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the result folder, which must be new or empty, and return its path."""
+        """Write the result folder, which must not hold a result yet, and return its path."""
         from vaeaudit.result.files import save_result
 
         return save_result(self, Path(folder))
