@@ -60,9 +60,10 @@ class Adapter(nn.Module):
     def prepare(self, x: Tensor) -> Tensor:
         """Crop, resize or scale one input, without batch axis, once and outside the attack.
 
-        `x` is on the adapter's device. An image arrives in [0, 1] at its own size, with the
-        model's channels. If it still has another size afterwards, it is resized and
-        centre-cropped to `input_shape`.
+        A filter that the deployed model applies to every input belongs in `encode`: here it would
+        never meet an attacked one. `x` is on the adapter's device. An image arrives in [0, 1] at
+        its own size, with the model's channels. If it still has another size afterwards, it is
+        resized and centre-cropped to `input_shape`.
         """
         return x
 

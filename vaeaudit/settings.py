@@ -28,6 +28,10 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _spelt(value: Any) -> list[Any]:
+    return [str(label) if isinstance(label, bool) else label for label in _listed(value)]
+
+
 def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
     if not values:
         raise ValueError("give at least one value")
@@ -87,7 +91,7 @@ class DataSettings(BaseModel):
 
     label_column: str | None = None
     #: Labels of the inputs that are not anomalies.
-    normal_label: Names = ()
+    normal_label: Annotated[Names, BeforeValidator(_spelt)] = ()
     ignore: Names = ()
     frozen: Names = ()
     #: Feature name, or `*` for all, to (low, high). None leaves that side open.

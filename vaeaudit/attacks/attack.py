@@ -13,12 +13,16 @@ from vaeaudit.attacks.threat import NORMS, Region
 from vaeaudit.batching import Batches
 from vaeaudit.randomness import normal_rows
 from vaeaudit.result.record import Case
+from vaeaudit.search.bridges import Bridges
 
 FIRST_SEARCH = 200
 
 
 class Attack(ABC):
     """The rows of one input are consecutive, and `find` must get them together."""
+
+    #: Whether the gain of a sound model may jump, so that only jumps in its favour are suspect.
+    gain_may_jump = False
 
     def __init__(self, scene: Scene, case: Case) -> None:
         self.scene, self.case = scene, case
@@ -28,6 +32,7 @@ class Attack(ABC):
         self.codes = scene.top_codes(case.k_a)
         #: Search in bfloat16.
         self.half = False
+        self.bridges: Bridges | None = None
         self.sharp = scene.is_sharp(case.k_a)
         self.pace = self.choose_pace()
 
@@ -66,6 +71,10 @@ class Attack(ABC):
     def gain(self, x: Tensor, rows: Tensor) -> Tensor:
         """Return what the attacker maximises, which is 0 at the reference."""
 
+    def smooth_gain(self, x: Tensor, rows: Tensor) -> Tensor:
+        """Return a gain that has no jump or steep edge but the model's own."""
+        return self.gain(x, rows)
+
     def find(self, rows: Tensor) -> Found:
         """Run the attack on `rows`."""
         return self.climb(rows, self.start(rows))
@@ -80,7 +89,7 @@ class Attack(ABC):
         )
 
     def objective(self, half: bool = False) -> Objective:
-        return Objective(self.gain, self.batches, self.scene.winograd, half)
+        return Objective(self.gain, self.batches, self.scene.winograd, half, self.bridges)
 
     def region(self, rows: Tensor) -> Region:
         x = self.scene.inputs[self.reference[rows]]

@@ -11,6 +11,9 @@ from vaeaudit.batching import Batches
 
 
 class _Informed(Attack):
+    # A likelihood over discrete levels gives black and white a whole tail.
+    gain_may_jump = True
+
     @property
     def alarm(self) -> KnownAlarm:
         assert self.scene.alarm

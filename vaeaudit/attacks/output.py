@@ -41,13 +41,13 @@ class Output(Attack):
 
     def gain(self, x: Tensor, rows: Tensor) -> Tensor:
         if not is_image(x.shape[1:]):
-            return self._squared_change(x, rows)
+            return self.smooth_gain(x, rows)
         return 1 - msssim(*map(self.scene.in_unit_range, self._reconstructions(x, rows)))
 
     def find(self, rows: Tensor) -> Found:
         # MS-SSIM is flat where two images are alike, so the squared change leads the way out.
         # Which way it goes is a matter of luck, so the opposite way runs against it.
-        squared = replace(self.objective(self.half), gain=self._squared_change)
+        squared = replace(self.objective(self.half), gain=self.smooth_gain)
         steps = torch.full_like(rows, min(self.OPENING_STEPS, self.max_steps // 2))
         start = self.noise(rows, "start")
         found = search(squared, self.region(rows), rows, start, steps=steps, pace=Pace())
@@ -62,7 +62,7 @@ class Output(Attack):
         found.improve(places, raced[strongest(raced.gain, 2)])
         return found
 
-    def _squared_change(self, x: Tensor, rows: Tensor) -> Tensor:
+    def smooth_gain(self, x: Tensor, rows: Tensor) -> Tensor:
         return squared_error(*self._reconstructions(x, rows), self.scene.space.scale)
 
     def _reconstructions(self, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,25 +1,39 @@
 """`adapter check`: try an adapter on a few inputs and list its mistakes."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import torch
+from torch import Tensor
 
 from vaeaudit.adapter import Adapter
 from vaeaudit.adapters.loading import describe_failure
-from vaeaudit.authoring.interface import on_trial, require_interface
+from vaeaudit.attacks.suite import ATTACKS
 from vaeaudit.authoring.mistakes import FINITE, SEARCHES, NotChecked, Trial
+from vaeaudit.catalog.shapes import is_image
 from vaeaudit.data.dataset import open_dataset
+from vaeaudit.data.inputs import Draw, Inputs, Space
 from vaeaudit.data.space import valid_range
+from vaeaudit.engine.clean import set_scene
+from vaeaudit.engine.hidden import hidden_slopes
+from vaeaudit.engine.hunt import Hunt
+from vaeaudit.engine.plan import cases_of, completed, effort_for
+from vaeaudit.engine.subject import Subject, prepared
+from vaeaudit.engine.work import Work
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.passes import device_of
-from vaeaudit.settings import DataSettings
+from vaeaudit.settings import DataSettings, Settings
 from vaeaudit.validation import validated
 
 SHAPES = "shapes and types"
 #: Inputs are tried until they hold this many values, within these counts.
 _VALUES, _LEAST, _MOST = 50_000, 3, 256
+#: The short audit in which the probes for hidden slopes run, and its references.
+_PROBES = Settings(attack=("unsupervised", "output"), starts=2, steps=40)
+_PROBED = 3
 
 
 @dataclass(frozen=True)
@@ -53,14 +67,13 @@ def check_adapter(adapter: Adapter, data: Any = None, **settings: Any) -> list[F
 
 def examine(adapter: Adapter, data: Any, settings: DataSettings) -> list[Finding]:
     """Return a finding for every check."""
-    try:
-        require_interface(adapter)
-    except AdapterError as error:
-        return _stopped([Finding(SHAPES, "failed", str(error))])
-    findings = [Finding(SHAPES, "passed")]
-    # cuDNN has no backward pass for a recurrent layer in eval mode.
-    with on_trial(adapter), torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
-        trial = _trial(adapter, data, settings)
+    with ExitStack() as stack:
+        try:
+            subject = stack.enter_context(prepared(adapter, _PROBES, "auto"))
+        except AdapterError as error:
+            return _stopped([Finding(SHAPES, "failed", str(error))])
+        findings = [Finding(SHAPES, "passed")]
+        trial = _trial(subject, data, settings)
         for check in SEARCHES:
             findings.append(_search(check, trial))
             if check == FINITE and findings[-1].outcome == "failed":
@@ -84,12 +97,18 @@ def _search(check: str, trial: Trial) -> Finding:
     return Finding(check, "failed", mistake) if mistake else Finding(check, "passed")
 
 
-def _trial(adapter: Adapter, data: Any, settings: DataSettings) -> Trial:
+def _trial(subject: Subject, data: Any, settings: DataSettings) -> Trial:
+    adapter = subject.adapter
     count = min(max(_VALUES // math.prod(adapter.input_shape), _LEAST), _MOST)
     generator = torch.Generator().manual_seed(0)
     if data is None:
         low, high = valid_range(adapter)
-        scale = torch.ones(())
+        scale = (
+            (high - low).nan_to_num(posinf=1).clamp_min(1e-30)
+            if is_image(adapter.input_shape)
+            else torch.ones(())
+        )
+        space = Space(low, high, scale, torch.tensor(False), None)
         noise = torch.randn(count, *adapter.input_shape, generator=generator)
         # Wide enough to touch both ends of the range, as attacks do.
         spanning = (low + high) / 2 + noise * (high - low) / 2
@@ -100,6 +119,24 @@ def _trial(adapter: Adapter, data: Any, settings: DataSettings) -> Trial:
         if len(dataset) < _LEAST:
             raise InputError(f"The data holds {len(dataset)} inputs. Give at least {_LEAST}.")
         x = dataset.take(torch.randperm(len(dataset), generator=generator)[:count].tolist()).values
-        low, high, scale = dataset.space.low, dataset.space.high, dataset.space.scale
+        space = dataset.space
+        low, high, scale = space.low, space.high, space.scale
+    probes = partial(_hidden_slope, subject, x[:_PROBED], space)
     x, low, high, scale = (part.to(device_of(adapter)) for part in (x, low, high, scale))
-    return Trial(adapter, x, low, high, scale, real=data is not None)
+    return Trial(adapter, x, low, high, scale, real=data is not None, hidden_slope=probes)
+
+
+def _hidden_slope(subject: Subject, x: Tensor, space: Space) -> str | None:
+    def inputs(values: Tensor) -> Inputs:
+        return Inputs(values, [""] * len(values), [None] * len(values))
+
+    settings = completed(_PROBES, subject)
+    drawn = Draw(inputs(x), inputs(x[:0]), inputs(x[:0]), space, "", len(x), [])
+    scene, work = set_scene(subject, drawn, settings), Work(subject.device)
+    for case in cases_of(settings, subject.adapter.groups):
+        if case.attack in settings.attack:
+            hunt = Hunt(ATTACKS[case.attack](scene, case), work, effort_for(subject), repr(case))
+            hunt.run(may_use_half=False)
+            if (check := hidden_slopes(hunt)).status == "failed":
+                return check.detail
+    return None

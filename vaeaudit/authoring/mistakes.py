@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vaeaudit.adapter import Adapter
 from vaeaudit.adapters.loading import describe_failure
+from vaeaudit.attacks.objective import with_gradient
 from vaeaudit.passes import flat, infer, likelihood
 
 #: Share of an output's largest value that two float32 runs of one batch may differ by, and two
@@ -46,6 +47,8 @@ class Trial:
     scale: Tensor
     #: The inputs are the user's data, and not noise.
     real: bool
+    #: Runs the audit's probes, and says what hides a slope from them.
+    hidden_slope: Callable[[], str | None]
 
     def run(self, x: Tensor) -> Outputs:
         inference = infer(self.adapter, x)
@@ -114,7 +117,7 @@ def batch_dependence(trial: Trial) -> str | None:
 
 def missing_gradient(trial: Trial) -> str | None:
     try:
-        return _blocked_gradient(trial)
+        return _blocked_gradient(trial) or trial.hidden_slope()
     except RuntimeError as error:
         return (
             f"No gradient reaches the input: taking it failed{describe_failure(error)}. Use only "
@@ -123,31 +126,30 @@ def missing_gradient(trial: Trial) -> str | None:
 
 
 def _blocked_gradient(trial: Trial) -> str | None:
-    x = trial.x[:_FEW].clone().requires_grad_()
     generator = torch.Generator().manual_seed(0)
-    with torch.enable_grad():
-        for name, values in vars(trial.run(x)).items():
-            gradient = None
-            if values.requires_grad:
-                # Random weights, since a plain sum is constant after a normalising layer.
-                weights = torch.randn(values.shape, generator=generator).to(values)
-                (gradient,) = torch.autograd.grad(
-                    values, x, weights, retain_graph=True, allow_unused=True
-                )
-            if gradient is not None and not gradient.isfinite().all():
-                return (
-                    f"The gradient of the {name} holds NaN or infinite values. Look for a square "
-                    "root, norm or log at 0, also in the unused branch of torch.where."
-                )
-            # A standard deviation that is the same for every input rightly has no gradient.
-            constant = name == "std" and bool((values == values[0]).all())
-            if (gradient is None or not gradient.any()) and not constant:
-                member = "decode()" if name == "reconstruction" else "encode()"
-                return (
-                    f"No gradient reaches the input from the {name}, so attacks would overstate "
-                    "robustness. Remove torch.no_grad(), .detach(), NumPy and rounding from "
-                    f"{member}; a step that cannot be differentiated belongs in prepare()."
-                )
+    for name, outputs in vars(trial.outputs).items():
+        values = outputs[:_FEW]
+        # Random weights, since a plain sum is constant after a normalising layer.
+        weights = torch.randn(values.shape, generator=generator).to(values)
+
+        def weighted(x: Tensor, name: str = name, weights: Tensor = weights) -> Tensor:
+            return getattr(trial.run(x), name) * weights
+
+        gradient = with_gradient(weighted, trial.x[:_FEW])[1]
+        if not gradient.isfinite().all():
+            return (
+                f"The gradient of the {name} holds NaN or infinite values. Look for a square "
+                "root, norm or log at 0, also in the unused branch of torch.where."
+            )
+        # A standard deviation that is the same for every input rightly has no gradient.
+        constant = name == "std" and bool((values == values[0]).all())
+        if not gradient.any() and not constant:
+            member = "decode()" if name == "reconstruction" else "encode()"
+            return (
+                f"No gradient reaches the input from the {name}, so attacks would overstate "
+                f"robustness. Remove torch.no_grad(), .detach() and NumPy from {member}, and give "
+                "rounding a slope: x + (x.round() - x).detach()."
+            )
     return None
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vaeaudit.attacks.probes import slope_error, succeeds_without_budget
 from vaeaudit.attacks.scene import Scene
+from vaeaudit.engine.hidden import hidden_slopes
 from vaeaudit.engine.hunt import Hunt
 from vaeaudit.metrics.divergence import skl
 from vaeaudit.metrics.similarity import squared_error
@@ -101,6 +102,7 @@ def finite_scores(
 def search_checks(hunt: Hunt) -> Iterator[Check]:
     """Check one attack, mending what more searching can mend."""
     yield hunt.outdo_black_box()
+    yield hidden_slopes(hunt)
     yield hunt.converge()
     yield _gradient(hunt)
     attack, found = hunt.attack, hunt.found
@@ -129,7 +131,5 @@ def _gradient(hunt: Hunt) -> Check:
     elif (errors > MAX_SLOPE_ERROR).float().mean() > 0.5:
         fault = f"The gradient disagrees with how the model really changes: it is masked. {_MEND}"
     if fault:
-        # An encoder that hides its gradient from one attack hides it from all.
-        on_encoder = attack.batches is attack.scene.encoder_batches
-        return _verdict("gradient", fault, "", None if on_encoder else attack.case)
+        return _verdict("gradient", fault, "", hunt.scope)
     return _verdict("gradient", None, "Gradients agree with finite differences.", attack.case)

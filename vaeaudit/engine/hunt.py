@@ -14,7 +14,8 @@ from vaeaudit.batching import Columns
 from vaeaudit.engine.plan import Effort
 from vaeaudit.engine.work import Work
 from vaeaudit.result.catalog import CONTROLS
-from vaeaudit.result.record import Check
+from vaeaudit.result.record import Case, Check
+from vaeaudit.search.suspects import Suspects, suspects_of
 
 #: A search has converged if as many steps again, and at least MIN_FURTHER, add no more than this.
 CONVERGED = 0.02
@@ -33,6 +34,7 @@ class Hunt:
     #: Names the attack's work in the store.
     key: str
     found: Found = field(init=False)
+    suspects: Suspects = field(init=False)
     #: The rows that count: of rival starts, the strongest.
     counted: Tensor = field(init=False)
 
@@ -44,6 +46,8 @@ class Hunt:
                 torch.zeros_like(attack.scene.inputs[attack.reference]).flatten(1)
             )
             return
+        if attack.case.attack not in CONTROLS:
+            self.suspects = suspects_of(attack, self.counted[:1])
         if may_use_half and attack.case.attack not in CONTROLS:
             probe = self.on_pilot("precision", lambda rows: {"ok": half_is_harmless(attack, rows)})
             attack.half = bool(probe["ok"].float().mean() > 0.5)
@@ -67,8 +71,25 @@ class Hunt:
 
     def on_pilot(self, name: str, compute: Callable[[Tensor], Columns]) -> Columns:
         """Do what `on` does, for a few counted rows that are spread over the inputs."""
+        return self.on(name, self.pilot, compute, len(self.pilot))
+
+    @property
+    def pilot(self) -> Tensor:
         places = torch.linspace(0, len(self.counted) - 1, self.effort.pilot).round().long().unique()
-        return self.on(name, self.counted[places], compute, len(places))
+        return self.counted[places]
+
+    @property
+    def few(self) -> Tensor:
+        """A counted row of one in 25 of the inputs, which are the same for every attack."""
+        inputs = len(self.attack.attacked)
+        chosen = torch.arange(0, inputs, 25)[: self.effort.pilot]
+        return self.counted[chosen * (len(self.counted) // inputs)]
+
+    @property
+    def scope(self) -> Case | None:
+        """What a hidden gradient casts doubt on. An encoder that hides it does so from all."""
+        on_encoder = self.attack.batches is self.attack.scene.encoder_batches
+        return None if on_encoder else self.attack.case
 
     def check(self, name: str, status: Literal["passed", "mended", "failed"], detail: str) -> Check:
         return Check(name=name, status=status, detail=detail, case=self.attack.case)
@@ -79,7 +100,7 @@ class Hunt:
 
         def tried(rows: Tensor, queries: int) -> Columns:
             delta, gain = without_gradients(attack, rows, queries)
-            ours = self._exact_gain(rows)
+            ours = self.exact_gain(rows)
             size = torch.maximum(gain.abs(), ours.abs().nan_to_num()).clamp_min(1e-30)
             return {"row": rows, "delta": delta, "lead": (gain - ours) / size}
 
@@ -133,7 +154,7 @@ class Hunt:
 
     def _pilot_gains(self, rows: Tensor) -> Columns:
         steps = self.found.steps[rows].clamp_min(MIN_FURTHER)
-        return {"now": self._exact_gain(rows), "then": self._further(rows, steps, 0).gain}
+        return {"now": self.exact_gain(rows), "then": self._further(rows, steps, 0).gain}
 
     def _doubled(self, rows: Tensor) -> Found:
         spent = self.found.steps[rows]
@@ -152,6 +173,6 @@ class Hunt:
         start = self.found.delta[rows]
         return search(attack.objective(), attack.region(rows), rows, start, steps=steps, pace=pace)
 
-    def _exact_gain(self, rows: Tensor) -> Tensor:
+    def exact_gain(self, rows: Tensor) -> Tensor:
         x = self.attack.region(rows).inputs(self.found.delta[rows])
         return self.attack.objective().values(x, rows)

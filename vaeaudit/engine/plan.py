@@ -29,15 +29,17 @@ class Effort:
     #: Rows on which the dearer checks run, and queries of the gradient-free search.
     pilot: int
     queries: int
+    #: Passes that the sweep for sparse starts may spend on one input.
+    sweep: int
     #: Points at which those rows are scored along the path from x_r to x_a.
     points: int
     #: Rows that are searched between two saves.
     piece: int
 
 
-SMALL = Effort(50, 10, 1000, 128, 200, 4, pilot=8, queries=32, points=9, piece=1024)
-MEDIUM = Effort(15, 3, 500, 16, 100, 2, pilot=4, queries=16, points=5, piece=96)
-LARGE = Effort(15, 3, 400, 2, 19, 1, pilot=2, queries=8, points=3, piece=24)
+SMALL = Effort(50, 10, 1000, 128, 200, 4, pilot=8, queries=32, sweep=256, points=9, piece=1024)
+MEDIUM = Effort(15, 3, 500, 16, 100, 2, pilot=4, queries=16, sweep=256, points=5, piece=96)
+LARGE = Effort(15, 3, 400, 2, 19, 1, pilot=2, queries=8, sweep=0, points=3, piece=24)
 
 
 def effort_for(subject: Subject) -> Effort:

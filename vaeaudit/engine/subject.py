@@ -1,19 +1,24 @@
 """The model under audit: set up for speed, and measured so that defaults fit its size."""
 
 import math
+import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from vaeaudit.adapter import Adapter
+from vaeaudit.adapters.loading import describe_failure, users_code
 from vaeaudit.authoring.interface import on_trial, require_interface
 from vaeaudit.batching import Batches
 from vaeaudit.data.space import valid_range
+from vaeaudit.errors import AdapterError
 from vaeaudit.hardware import choose_device, free_memory, has_native_bfloat16
 from vaeaudit.passes import infer
+from vaeaudit.runtime.torch_state import exact_cudnn, plain_torch
 from vaeaudit.settings import ScoreSettings
 
 MIB = 2**20
@@ -43,8 +48,12 @@ class Footprint:
 class Subject:
     adapter: Adapter
     device: torch.device
-    footprint: Footprint
     settings: ScoreSettings
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        with users_code(f"Adapter {type(self.adapter).__name__}: a gradient of one input"):
+            return _footprint(self.adapter, self.device)
 
     @property
     def may_use_half(self) -> bool:
@@ -74,27 +83,59 @@ def prepared(adapter: Adapter, settings: ScoreSettings, device: str) -> Iterator
     chosen = choose_device(device)
     if not isinstance(adapter, Adapter):
         require_interface(adapter)
-    with ExitStack() as stack:
-        stack.enter_context(_restored(adapter))
-        stack.enter_context(on_trial(adapter))
-        stack.enter_context(_exact_arithmetic(adapter))
-        stack.enter_context(torch.no_grad())
-        adapter.requires_grad_(False).float().to(chosen)
+    # cuDNN's recurrent layers have no backward pass in eval mode.
+    recurrent = any(isinstance(module, nn.RNNBase) for module in adapter.modules())
+    with (
+        plain_torch(),
+        exact_cudnn(chosen, enabled=not recurrent),
+        _restored(adapter),
+        on_trial(adapter),
+    ):
+        adapter.float().to(chosen)
         require_interface(adapter)
-        yield Subject(adapter, chosen, _in_fastest_layout(adapter, chosen), settings)
+        _choose_layout(adapter, chosen, own_score=settings.score == "adapter")
+        try:
+            yield Subject(adapter, chosen, settings)
+        except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError) or not _raised_by_the_model(error):
+                raise
+            raise AdapterError(
+                f"Adapter {type(adapter).__name__} failed{describe_failure(error)}. "
+                "`vaeaudit adapter check` may say how to mend it."
+            ) from error
 
 
-def _in_fastest_layout(adapter: Adapter, device: torch.device) -> Footprint:
+def _raised_by_the_model(error: Exception) -> bool:
+    """Say whether `error` arose in a backward pass, or in a call that an adapter's code made."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        owner, module = frame.f_locals.get("self"), frame.f_globals.get("__name__", "")
+        users = isinstance(owner, Adapter) and not module.startswith("vaeaudit.")
+        if users or module.startswith("torch.autograd"):
+            return True
+    return False
+
+
+def _choose_layout(adapter: Adapter, device: torch.device, *, own_score: bool) -> None:
+    """Store kernels channels-last, which is faster, unless the model needs the usual layout."""
     kernels = [(p, p.data) for p in adapter.parameters() if p.ndim == 4]
+    x = _blank(adapter, device)
     try:
         for kernel, values in kernels:
             kernel.data = values.to(memory_format=torch.channels_last)
-        return _footprint(adapter, device)
-    except RuntimeError:
-        # A model that calls .view() on a convolution's output needs the usual layout.
+        infer(adapter, x).reconstruction()
+        if own_score:
+            adapter.score(x)
+    except Exception:
+        # It calls .view() on a convolution's output, or has a fault that the next pass names.
         for kernel, values in kernels:
             kernel.data = values
-        return _footprint(adapter, device)
+        if own_score:
+            with users_code(f"Adapter {type(adapter).__name__}: score()"):
+                adapter.score(x)
+
+
+def _blank(adapter: Adapter, device: torch.device) -> Tensor:
+    return torch.full((1, *adapter.input_shape), 0.5).clamp(*valid_range(adapter)).to(device)
 
 
 def _footprint(adapter: Adapter, device: torch.device) -> Footprint:
@@ -108,7 +149,7 @@ def _footprint(adapter: Adapter, device: torch.device) -> Footprint:
             kept[storage.data_ptr()] = storage.nbytes()
         return saved.detach()
 
-    x = torch.full((1, *adapter.input_shape), 0.5).clamp(*valid_range(adapter)).to(device)
+    x = _blank(adapter, device)
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved):
         inference = infer(adapter, x.requires_grad_())
         encoder = sum(kept.values())
@@ -123,30 +164,28 @@ def _footprint(adapter: Adapter, device: torch.device) -> Footprint:
 
 @contextmanager
 def _restored(adapter: Adapter) -> Iterator[None]:
-    parameters = [(p, p.data, p.requires_grad, p.grad) for p in adapter.parameters()]
-    buffers = [(module, dict(module.named_buffers(recurse=False))) for module in adapter.modules()]
-    for parameter, *_ in parameters:
-        parameter.grad = None
+    """Let the audit work on stand-ins for the weights, which it may freeze, cast and move."""
+    stand_ins: dict[int, Tensor] = {}
+
+    def stand_in(tensor: Tensor) -> Tensor:
+        # What was made under inference_mode can never take part in a gradient.
+        values = tensor.clone() if tensor.is_inference() else tensor.detach()
+        is_weight = isinstance(tensor, nn.Parameter)
+        return nn.Parameter(values, requires_grad=False) if is_weight else values
+
+    held = [
+        (module, name, tensor)
+        for module in adapter.modules()
+        for name, tensor in (
+            *module.named_parameters(recurse=False, remove_duplicate=False),
+            *module.named_buffers(recurse=False, remove_duplicate=False),
+            *((n, t) for n, t in vars(module).items() if torch.is_tensor(t) and t.is_inference()),
+        )
+    ]
     try:
+        for module, name, tensor in held:
+            setattr(module, name, stand_ins.setdefault(id(tensor), stand_in(tensor)))
         yield
     finally:
-        for parameter, values, trained, gradient in parameters:
-            parameter.data = values
-            parameter.requires_grad_(trained).grad = gradient
-        for module, named in buffers:
-            for name, buffer in named.items():
-                setattr(module, name, buffer)
-
-
-@contextmanager
-def _exact_arithmetic(adapter: Adapter) -> Iterator[None]:
-    """Turn off TF32, and cuDNN's kernels whose result changes from run to run."""
-    # cuDNN's recurrent layers have no backward pass in eval mode.
-    recurrent = any(isinstance(module, nn.RNNBase) for module in adapter.modules())
-    precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        with torch.backends.cudnn.flags(not recurrent, deterministic=True, allow_tf32=False):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(precision)
+        for module, name, tensor in held:
+            setattr(module, name, tensor)
