@@ -81,7 +81,7 @@ def test_a_faulty_policy_is_refused_with_its_cause(read, text, message):
         read(text)
 
 
-def test_the_example_policy_has_both_kinds_of_rule():
+def test_the_example_policy_sets_limits_and_keeps_the_default_rules():
     policy = load_policy(Path(__file__).parents[2] / "examples/ci/gate.yaml")
 
-    assert policy.require and policy.regress
+    assert policy.require and policy.regress is None

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch.distributions import Normal
+from torch.nn.functional import interpolate
 
 import vaeaudit
 from tests.models import LinearVAE
@@ -20,16 +21,19 @@ STORED = Path(__file__).with_name("result_v1")
 DEMO = Path(vaeaudit.__file__).with_name("demo")
 
 
+CONTRAST = 5
+
+
 class Pictures(LinearVAE):
     def __init__(self):
         super().__init__(features=64)
         self.input_shape, self.scale = (1, 8, 8), None
 
     def encode(self, x):
-        return super().encode(x.flatten(1))
+        return super().encode(CONTRAST * (x.flatten(1) - 0.5))
 
     def decode(self, z):
-        return Normal(super().decode(z).mean.view(-1, 1, 8, 8).sigmoid(), 0.5)
+        return Normal(super().decode(z).mean.view(-1, 1, 8, 8) / CONTRAST + 0.5, 0.1)
 
 
 class Signed(Pictures):
@@ -39,15 +43,16 @@ class Signed(Pictures):
         return super().encode((x + 1) / 2)
 
     def decode(self, z):
-        return Normal(2 * super().decode(z).mean - 1, 1.0)
+        return Normal(2 * super().decode(z).mean - 1, 0.2)
 
 
 def preparing(step, kind=Pictures):
     return type("Release", (kind,), {"prepare": lambda self, x: step(x)})()
 
 
-def pixels(side, seed=0):
-    return np.random.default_rng(seed).integers(256, size=(12, 1, side, side), dtype=np.uint8)
+def pixels(side):
+    images = LinearVAE(features=64, sigma=0.05).data(12).view(-1, 1, 8, 8) / CONTRAST + 0.5
+    return (255 * interpolate(images, side).clamp(0, 1)).to(torch.uint8).numpy()
 
 
 def as_format_1(result, **data):

@@ -86,7 +86,7 @@ def test_a_damaged_decoder_fails_though_omega_is_unchanged(audit, released, tmp_
 
 @pytest.fixture(scope="module")
 def released_nvae(audit):
-    counts = ("--references", 3, "--targets", 1, "--attack", "supervised,output", "--steps", 12)
+    counts = ("--references", 6, "--targets", 1, "--attack", "supervised,output", "--steps", 12)
     return audit(NVAE, "--data", IMAGES, "--no-anomaly", *counts)[1]
 
 

@@ -62,10 +62,14 @@ def run_audit(given: dict[str, Any], command: str | None = None) -> Exit:
             ranks,
             command or command_line(chosen.repeatable()),
         )
-        size = chosen.size or (baseline and baseline.record.model.options.get("size")) or None
+        size = chosen.size or (baseline.record.model.size if baseline else None)
         try:
             adapter = load_adapter(
-                chosen.model, chosen.adapter, size=size, trust_pickle=chosen.trust_pickle
+                chosen.model,
+                chosen.adapter,
+                size=size,
+                trust_pickle=chosen.trust_pickle,
+                weights=chosen.weights,
             )
         except InputError as error:
             if baseline and not chosen.adapter and ":" in (used := baseline.record.model.adapter):

@@ -17,6 +17,7 @@ class RunOptions(Settings):
     adapter: str | None = None
     size: Count | None = None
     trust_pickle: bool = False
+    weights: str | None = None
     data: str | None = None
     anomalies: str | None = None
     policy: Path | None = None

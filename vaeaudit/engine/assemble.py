@@ -56,12 +56,15 @@ def assemble(
         ),
         inputs=_inputs(draw, originals, tensors["clean"], per_input),
         clean=Clean(
-            figures=figures(per_input.iloc[normal], normal, CLEAN_METRICS),
+            figures=figures(
+                per_input.iloc[normal], outcomes[0].sampling.design(normal), CLEAN_METRICS
+            ),
             active_units=int((latent_variance(scene) > ACTIVE_VARIANCE).sum()),
         ),
         detector=alarm.detector if alarm else None,
         summaries=[
-            summarise(o.case, rows, o.auroc) for o, rows in zip(outcomes, tables, strict=True)
+            summarise(o.case, rows, o.auroc, o.sampling)
+            for o, rows in zip(outcomes, tables, strict=True)
         ],
         checks=_checks(auditor, draw, outcomes),
         environment=environment(auditor.work.device, auditor.work.ranks.count),

@@ -172,7 +172,8 @@ class Job:
         try:
             with work.schedule.phase("setup"):
                 scene = set_scene(subject, drawn, settings)
-                auditor = Auditor(subject, scene, work, LatentMap(scene))
+                labels = [label for inputs in roles_of(drawn).values() for label in inputs.labels]
+                auditor = Auditor(subject, scene, work, LatentMap(scene), labels=labels)
                 if self.progress:
                     work.schedule.expect(forecast(subject, scene, cases, self.ranks.count))
             if settings.anomaly:

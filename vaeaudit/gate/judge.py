@@ -191,7 +191,10 @@ def _what_would_tell(change: Worsening, subject: Subject) -> str:
         return f"{spans} More of them may not help a worst case: put a limit under require."
     if needed is None or needed > MAX_INPUTS:
         return f"{spans} The change is too near it for any number to tell: review it yourself."
-    return f"{spans} About {needed:,} {inputs} would tell: audit both models with that many."
+    targets = f" and {change.targets_needed:,} targets" if change.targets else ""
+    return (
+        f"{spans} About {needed:,} {inputs}{targets} would tell: audit both models with that many."
+    )
 
 
 def _decided(row: Row, outcome: Outcome, reason: str = "") -> Row:

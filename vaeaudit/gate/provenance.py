@@ -41,8 +41,10 @@ def _weights_hash(model: str, audited: ModelInfo, adapter: str | None, trust_pic
     from vaeaudit.engine.identity import weights_sha256
 
     # A result may come from anyone, so it chooses neither the code that runs nor what to trust.
-    size = audited.options.get("size")
-    return weights_sha256(load_adapter(model, adapter, size=size, trust_pickle=trust_pickle))
+    weights = str(audited.options.get("weights", "")) or None
+    return weights_sha256(
+        load_adapter(model, adapter, size=audited.size, trust_pickle=trust_pickle, weights=weights)
+    )
 
 
 def _require_equal(

@@ -79,8 +79,8 @@ class ModelInfo(Part):
     name: str
     #: What --adapter takes to load it again.
     adapter: str
-    #: Options that the adapter was loaded with: `size`, `trust_pickle`.
-    options: dict[str, int | bool]
+    #: Options that the adapter was loaded with: `size`, `trust_pickle`, `weights`.
+    options: dict[str, int | bool | str]
     #: Of the file or folder that `name` points to, if it does (`hashing.hash_path`).
     file_sha256: str | None
     #: Of the loaded adapter's tensors (`hashing.hash_arrays` of its state dict).
@@ -92,6 +92,11 @@ class ModelInfo(Part):
     #: Its images span the bounds that the adapter declares, and not a range that prepare() made.
     declares_range: bool = False
     notes: list[str]
+
+    @property
+    def size(self) -> int | None:
+        """The --size that it was loaded with."""
+        return size if isinstance(size := self.options.get("size"), int) else None
 
 
 class InputInfo(Part):
