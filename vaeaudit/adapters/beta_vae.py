@@ -4,13 +4,15 @@ from itertools import product
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Bernoulli, Normal
+from torch.distributions import Bernoulli, Distribution, Normal
 
 from vaeaudit.adapter import Adapter
-from vaeaudit.adapters.weights import load_weights, read_weights
+from vaeaudit.adapters.weights import load_weights, read_weights, require_weights
+from vaeaudit.errors import InputError
 
 PAPER_LATENTS = 128
 LOG_VARIANCE_RANGE = (-10.0, 4.0)
+_PRIOR = ("prior.mu", "prior.log_var")
 
 
 class Upsampling(nn.ConvTranspose2d):
@@ -88,10 +90,22 @@ class BetaVAE(Adapter):
     def __init__(self, path: str) -> None:
         super().__init__()
         weights = _network_weights(path)
+        _require_papers_model(weights, path)
+        prior = {name: weights.pop(name) for name in _PRIOR if name in weights}
         head = weights.get("encoder.q_z_mean.0.weight")
+        latents = len(head) if head is not None and head.ndim else PAPER_LATENTS
         with torch.device("meta"):
-            self.net = ConvVAE(len(head) if head is not None and head.ndim else PAPER_LATENTS)
+            self.net = ConvVAE(latents)
         load_weights(self.net, weights, path)
+        if prior:
+            require_weights(prior, dict.fromkeys(_PRIOR, (latents,)), path)
+        # The standard prior adds no tensors, so a model has one hash with or without its zeros.
+        moments = None
+        if any(values.any() for values in prior.values()):
+            mean, log_variance = (prior[name].detach().float() for name in _PRIOR)
+            moments = torch.stack([mean, torch.exp(0.5 * log_variance)])
+        self.prior_moments: Tensor | None
+        self.register_buffer("prior_moments", moments)
 
     @classmethod
     def recognises(cls, model: str) -> bool:
@@ -105,6 +119,23 @@ class BetaVAE(Adapter):
     def decode(self, z: Tensor) -> Bernoulli:
         # The model was trained on grey values, which are outside Bernoulli's support.
         return Bernoulli(logits=self.net.logits(z), validate_args=False)
+
+    def prior(self) -> Distribution:
+        return super().prior() if self.prior_moments is None else Normal(*self.prior_moments)
+
+
+def _require_papers_model(weights: dict[str, Tensor], path: str) -> None:
+    """Refuse by name the other models that the authors' code can train."""
+    if any(name.startswith("prior.") and name not in _PRIOR for name in weights):
+        other = "a flow prior"
+    elif max((weight.ndim for weight in weights.values()), default=0) == 2:
+        other = "the authors' MLP"
+    else:
+        return
+    raise InputError(
+        f"{path} holds a model with {other}, and the adapter beta-vae reads only the paper's conv "
+        "network with a Gaussian prior. Write an adapter for it: `vaeaudit adapter new NAME`."
+    )
 
 
 def _with_relus(*layers: nn.Module) -> nn.Sequential:

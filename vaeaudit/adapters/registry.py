@@ -3,15 +3,19 @@
 import inspect
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
+from torch import Tensor
+
 from vaeaudit import __version__
 from vaeaudit.adapter import Adapter
+from vaeaudit.adapters.averages import same
 from vaeaudit.adapters.checkpoint import reading_once
 from vaeaudit.adapters.loading import import_adapter, require_adapter_class, spec_of, users_code
-from vaeaudit.adapters.weights import read_weights
+from vaeaudit.adapters.weights import choosing, read_weights
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.validation import suggestion
 
@@ -23,6 +27,8 @@ _BUNDLED = {
 }
 _ORIGIN = "_vaeaudit_origin"
 
+Options = dict[str, int | bool | str]
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -31,7 +37,7 @@ class Origin:
     #: The value of --model, or None for an adapter that was built by hand.
     model: str | None
     adapter: str
-    options: dict[str, int | bool] = field(default_factory=dict)
+    options: Options = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,7 @@ def load_adapter(
     *,
     size: int | None = None,
     trust_pickle: bool = False,
+    weights: str | None = None,
 ) -> Adapter:
     """Return the adapter for `model`, in eval mode.
 
@@ -81,20 +88,55 @@ def load_adapter(
             adapter whether it recognises `model`.
         size: Image side, for an adapter that takes any size.
         trust_pickle: Let an adapter that offers it run code pickled with the model.
+        weights: "ema" or "raw", for a checkpoint that holds both.
     """
     model = os.fspath(model)
-    options: dict[str, int | bool] = {} if size is None else {"size": size}
+    options: Options = {} if size is None else {"size": size}
     if trust_pickle:
         options["trust_pickle"] = True
     with reading_once():
-        name, adapter_class = _named(adapter) if adapter else _recognised(model)
+        # Both copies have the same names, so a model is recognised before one is chosen.
+        with choosing(None):
+            name, adapter_class = _named(adapter) if adapter else _recognised(model)
         _require_options(adapter_class, name, model, options)
-        with users_code(f"Loading {model} with the adapter {name}"):
-            built = adapter_class(model, **options)
-    if "_modules" not in vars(built):
-        raise AdapterError(f"Adapter {name}: start __init__ with super().__init__().")
-    setattr(built, _ORIGIN, Origin(model, name, options))
-    return built.eval()
+
+        def build() -> Adapter:
+            with users_code(f"Loading {model} with the adapter {name}"):
+                built = adapter_class(model, **options)
+            if "_modules" not in vars(built):
+                raise AdapterError(f"Adapter {name}: start __init__ with super().__init__().")
+            return built
+
+        loaded = _with_weights(build, weights, model)
+    setattr(
+        loaded, _ORIGIN, Origin(model, name, options | ({"weights": weights} if weights else {}))
+    )
+    return loaded.eval()
+
+
+def _with_weights(build: Callable[[], Adapter], weights: str | None, model: str) -> Adapter:
+    """Build the adapter on the chosen weights. With no choice, both must give the same one."""
+    with choosing(weights) as choice:
+        built = build()
+    if weights and not choice.met:
+        raise InputError(
+            f"--weights {weights} chooses nothing: the adapter found no such copy in {model} with "
+            "vaeaudit.read_weights. Drop --weights."
+        )
+    if choice.doubt:
+        try:
+            with choosing("ema"):
+                averaged = _tensors(build())
+        except InputError:
+            raise choice.doubt from None
+        raw = _tensors(built)
+        if not raw or not all(n in averaged and same(averaged[n], t) for n, t in raw.items()):
+            raise choice.doubt
+    return built
+
+
+def _tensors(adapter: Adapter) -> dict[str, Tensor]:
+    return dict([*adapter.named_parameters(), *adapter.named_buffers()])
 
 
 def origin_of(adapter: Adapter) -> Origin:
@@ -193,9 +235,7 @@ def _install(family: str) -> str:
     return f"Install its plugin from vaeaudit's repository: pip install ./plugins/vaeaudit-{family}"
 
 
-def _require_options(
-    adapter_class: type[Adapter], name: str, model: str, options: dict[str, int | bool]
-) -> None:
+def _require_options(adapter_class: type[Adapter], name: str, model: str, options: Options) -> None:
     signature = inspect.signature(adapter_class)
     for option in options:
         if option not in signature.parameters:

@@ -1,27 +1,58 @@
 """Find the weights in a checkpoint and load them strictly."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from vaeaudit.adapters.averages import WRAPPERS, Averages, averages_in
 from vaeaudit.adapters.checkpoint import read_checkpoint, require_memory
 from vaeaudit.errors import InputError
 
 # Where Lightning and common training loops keep the weights.
-_CONTAINERS = ("state_dict", "model_state_dict", "model")
-# Added to keys by DataParallel and torch.compile, at any depth.
-_WRAPPERS = ("module", "_orig_mod")
+_CONTAINERS = ("state_dict", "model_state_dict", "model", "params")
 
 
-def read_weights(path: str | os.PathLike[str]) -> dict[str, Tensor]:
-    """Return a checkpoint's tensors by name, without `module.` and `_orig_mod.` in the names."""
-    return weights_in(read_checkpoint(path), str(path))
+@dataclass
+class Choice:
+    """Which copy of the weights `read_weights` gives an adapter, and what it met."""
+
+    #: "ema" or "raw". None gives the raw ones for now, and leaves the refusal in `doubt`.
+    wanted: str | None
+    doubt: InputError | None = None
+    #: Whether any checkpoint was read that holds the wanted copy.
+    met: bool = False
 
 
-def weights_in(checkpoint: Any, source: str) -> dict[str, Tensor]:
+_choice: ContextVar[Choice | None] = ContextVar("choice", default=None)
+
+
+@contextmanager
+def choosing(weights: str | None) -> Iterator[Choice]:
+    """Make the choice for every `read_weights` within, whose callers know nothing of it."""
+    _require_copy(weights)
+    token = _choice.set(choice := Choice(weights))
+    try:
+        yield choice
+    finally:
+        _choice.reset(token)
+
+
+def read_weights(path: str | os.PathLike[str], *, weights: str | None = None) -> dict[str, Tensor]:
+    """Return a checkpoint's tensors by name, without `module.` and `_orig_mod.` in the names.
+
+    If it holds EMA weights beside the raw ones, `weights` or the user's --weights must say which
+    are meant: "ema" or "raw". Either come under the raw ones' names.
+    """
+    return weights_in(read_checkpoint(path), str(path), weights=weights)
+
+
+def weights_in(checkpoint: Any, source: str, *, weights: str | None = None) -> dict[str, Tensor]:
     """Do what `read_weights` does for a checkpoint that is already read from `source`."""
     if not isinstance(checkpoint, Mapping):
         raise InputError(
@@ -39,13 +70,46 @@ def weights_in(checkpoint: Any, source: str) -> dict[str, Tensor]:
     # A view with stride 0 can claim any size from a few stored bytes.
     claims = (t.nbytes if t.is_contiguous() else 4 * t.numel() for t in tensors.values())
     require_memory(sum(claims), source)
-    weights = {_unwrapped(key): tensor for key, tensor in tensors.items()}
-    if len(weights) < len(tensors):
+    named = {_unwrapped(key): tensor for key, tensor in tensors.items()}
+    if len(named) < len(tensors):
         raise InputError(
             f"{source} holds some weights twice, with and without 'module.' or '_orig_mod.' in "
             "their names. Save one copy of the model."
         )
-    return weights
+    return _chosen(averages_in(checkpoint, state, named), weights, source)
+
+
+def _chosen(found: Averages, asked: str | None, source: str) -> dict[str, Tensor]:
+    _require_copy(asked)
+    choice, places = _choice.get(), ", ".join(found.places[:3])
+    if asked and choice and choice.wanted not in (None, asked):
+        raise InputError(f"The adapter always reads the {asked} weights. Drop --weights.")
+    wanted = asked or (choice and choice.wanted)
+    if not wanted and found.differ:
+        doubt = InputError(
+            f"{source} holds EMA weights (under {places}) beside the raw ones, and they differ. "
+            "Say which you deploy: --weights ema or --weights raw (in Python, weights=)."
+        )
+        if not choice:
+            raise doubt
+        choice.doubt = doubt
+    if choice and (found.places or wanted == "raw"):
+        choice.met = True
+    if wanted != "ema":
+        return found.raw
+    if asked and not found.places:
+        raise InputError(f'{source} holds no EMA weights beside its own. Drop weights="ema".')
+    if not found.usable:
+        raise InputError(
+            f"The EMA weights in {source} (under {places}) do not match the raw ones one to one. "
+            "Copy them into the model and save its state_dict(), or give --weights raw."
+        )
+    return found.raw | found.ema
+
+
+def _require_copy(weights: str | None) -> None:
+    if weights not in (None, "ema", "raw"):
+        raise InputError(f"Cannot use {weights!r} as --weights: give ema or raw.")
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], source: str) -> None:
@@ -95,7 +159,7 @@ def require_weights(
 
 
 def _unwrapped(key: str) -> str:
-    return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
+    return ".".join(part for part in key.split(".") if part not in WRAPPERS)
 
 
 def _listed(names: Collection[str]) -> str:
