@@ -11,9 +11,6 @@ from vaeaudit.adapter import Adapter
 from vaeaudit.errors import AdapterError
 from vaeaudit.metrics.divergence import Code
 
-#: A decoder that gives only a mean is read as a Gaussian whose log-density is −‖x − mean‖² + c.
-MEAN_ONLY_SIGMA = math.sqrt(0.5)
-
 
 @dataclass(frozen=True)
 class Inference:
@@ -34,11 +31,15 @@ class Inference:
 
     def reconstruction(self, groups: int | None = None) -> Tensor:
         """Decode the top `groups` posterior means, with every lower group at its prior mean."""
+        return likelihood(self.adapter, self.last_state(groups)).mean.float()
+
+    def last_state(self, groups: int | None = None) -> Tensor:
+        """Return the state that `reconstruction` decodes."""
         last = len(self.posteriors[:groups]) - 1
         state = _advance_at_mean(self.adapter, last, self.states[last], self.posteriors[last])
         for group in range(last + 1, self.adapter.groups):
             state = self.adapter.advance(group, state, self.adapter.group_prior(group, state).mean)
-        return likelihood(self.adapter, state).mean.float()
+        return state
 
 
 def infer(adapter: Adapter, x: Tensor, groups: int | None = None) -> Inference:
@@ -54,7 +55,18 @@ def infer(adapter: Adapter, x: Tensor, groups: int | None = None) -> Inference:
 
 
 def likelihood(adapter: Adapter, state: Tensor) -> Distribution:
-    """Return p(x|z) for the last state of a top-down pass."""
+    """Return p(x|z) for the last state of a top-down pass.
+
+    A bare mean comes as a Gaussian around it. Scores do not use that, but a `Reading`.
+    """
+    output = decoded(adapter, state)
+    if isinstance(output, Distribution):
+        return output
+    return Normal(output, math.sqrt(0.5), validate_args=False)
+
+
+def decoded(adapter: Adapter, state: Tensor) -> Tensor | Distribution:
+    """Return p(x|z) or its mean in float32, whichever the adapter gives."""
     output = adapter.decode(state)
     if isinstance(output, Distribution):
         return output
@@ -63,7 +75,7 @@ def likelihood(adapter: Adapter, state: Tensor) -> Distribution:
             f"Adapter {type(adapter).__name__}: decode() returned a {type(output).__name__}. "
             "Return the mean input as a tensor, or a torch Distribution."
         )
-    return Normal(output.float(), MEAN_ONLY_SIGMA, validate_args=False)
+    return output.float()
 
 
 def generate(adapter: Adapter, count: int, generator: torch.Generator) -> Tensor:

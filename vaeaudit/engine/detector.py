@@ -10,6 +10,7 @@ from torch import Tensor
 from vaeaudit.attacks.scene import KnownAlarm, Scene
 from vaeaudit.data.inputs import Space
 from vaeaudit.engine.plan import effort_for
+from vaeaudit.engine.reading import Settled, settle
 from vaeaudit.engine.subject import Subject
 from vaeaudit.engine.work import Work
 from vaeaudit.metrics.anomaly import Sampler, anomaly_score
@@ -29,6 +30,7 @@ class Scorer:
     name: str
     sampler: Sampler
     scale: Tensor
+    likelihood: Settled
 
     def __call__(self, x: Tensor) -> Tensor:
         return anomaly_score(self.name, self.sampler, x, self.scale)
@@ -56,9 +58,9 @@ def scorer_for(
     footprint = subject.footprint
     samples = settings.anomaly_samples or effort_for(subject).anomaly_samples
     batches = subject.batches(footprint.model, gradients=False)
-    scorer = Scorer(
-        settings.score, Sampler(subject.adapter, samples, settings.seed, batches), space.scale
-    )
+    likelihood = settle(subject, settings, space.scale, normal, work)
+    sampler = Sampler(subject.adapter, samples, settings.seed, batches, reading=likelihood.reading)
+    scorer = Scorer(settings.score, sampler, space.scale, likelihood)
     if not subject.may_use_half or settings.score in ("reconstruction", "adapter") or samples < 8:
         return scorer
     probe = normal[:_PROBED_INPUTS]
@@ -95,7 +97,8 @@ def calibrated(scorer: Scorer, settings: ScoreSettings, normal_scores: np.ndarra
         calibration=len(finite),
         samples=scorer.sampler.samples,
         precision="bfloat16" if scorer.sampler.half else "float32",
-        notes=notes,
+        likelihood=scorer.likelihood.label,
+        notes=notes + scorer.likelihood.notes,
     )
 
 

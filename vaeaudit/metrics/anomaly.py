@@ -11,10 +11,11 @@ from torch.distributions import Normal
 
 from vaeaudit.adapter import Adapter
 from vaeaudit.batching import Batches
+from vaeaudit.detection.readings import GaussianReading, Reading
 from vaeaudit.errors import InputError
 from vaeaudit.hardware import half_precision
 from vaeaudit.metrics.similarity import squared_error
-from vaeaudit.passes import as_gaussian, draw_from, flat, infer, likelihood
+from vaeaudit.passes import as_gaussian, decoded, draw_from, flat, infer
 from vaeaudit.randomness import generator_for
 
 
@@ -32,6 +33,8 @@ class Sampler:
     half: bool = False
     #: Pair each draw with its negative, which cancels the error that is linear in the noise.
     mirrored: bool = False
+    #: The likelihood of a decoder that gives only a mean.
+    reading: Reading = field(default_factory=GaussianReading)
     _noise: dict[int, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def negative_elbo(self, x: Tensor, skips: Sequence[int] = (0,)) -> Tensor:
@@ -97,7 +100,12 @@ class Sampler:
                 branches.insert(0, trunk)
                 divergences.insert(0, divergence)
         state, wanted = torch.cat(branches), torch.cat([x] * len(skips))
-        fit = flat(likelihood(adapter, state).log_prob(wanted)).float().sum(dim=1)
+        output = decoded(adapter, state)
+        if isinstance(output, Tensor):
+            log_prob = self.reading.log_prob(output, wanted)
+        else:
+            log_prob = output.log_prob(wanted)
+        fit = flat(log_prob).float().sum(dim=1)
         return (torch.cat(divergences) - fit).view(len(skips), len(x)).T
 
     def _infer(

@@ -73,6 +73,8 @@ def detector_facts(detector: Detector) -> list[tuple[str, str]]:
     else:
         rate = f"{100 * detector.false_alarm:g}%"
         alarm = f"above {number(detector.threshold)}, set on {clean} for {rate} false alarms"
+    if detector.likelihood:
+        score += f", with the {detector.likelihood} likelihood"
     return [("Score", score), ("Alarm", alarm), *(("Note", note) for note in detector.notes)]
 
 

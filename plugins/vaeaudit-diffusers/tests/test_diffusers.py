@@ -59,7 +59,7 @@ def assert_same_as(adapter, net):
         posterior = adapter.encode(X)
         torch.testing.assert_close(posterior.loc, expected.mean)
         torch.testing.assert_close(posterior.scale, expected.std)
-        torch.testing.assert_close(adapter.decode(posterior.loc), image)
+        torch.testing.assert_close(adapter.decode(posterior.loc).mean, image)
 
 
 @pytest.fixture(scope="module")
@@ -195,7 +195,7 @@ def test_large_batches_store_less_and_give_the_same_gradient(saved, monkeypatch)
             lambda tensor: stored.append(tensor.nbytes * tensor.requires_grad) or tensor,
             lambda tensor: tensor,
         ):
-            image = adapter.decode(adapter.encode(x).loc)
+            image = adapter.decode(adapter.encode(x).loc).mean
         return torch.autograd.grad(image.square().sum(), x)[0], sum(stored)
 
     plain, plain_bytes = gradient_and_stored()
@@ -274,3 +274,12 @@ def test_a_folder_and_a_single_file_get_the_same_scores(net, saved, tmp_path):
 
     assert (first["omega"] > 0).all()
     assert list(first["omega"]) == list(second["omega"])
+
+
+def test_a_renamed_file_still_gets_the_config_beside_it(tmp_path):
+    from diffusers import AutoencoderKL
+
+    AutoencoderKL(block_out_channels=(32,), norm_num_groups=4).save_pretrained(tmp_path)
+    file = (tmp_path / "diffusion_pytorch_model.safetensors").rename(tmp_path / "my.safetensors")
+
+    assert vaeaudit.load_adapter(file).net.encoder.conv_norm_out.num_groups == 4

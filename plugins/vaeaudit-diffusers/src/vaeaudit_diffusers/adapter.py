@@ -69,12 +69,14 @@ class DiffusersVAE(vaeaudit.Adapter):
             posterior = self.net.encode(2 * x.float() - 1).latent_dist
         return Normal(posterior.mean, posterior.std)
 
-    def decode(self, z: Tensor) -> Tensor:
+    def decode(self, z: Tensor) -> Normal:
         self.net.decoder.gradient_checkpointing = _pixels(z) * self.stride**2 > MAX_STORED_PIXELS
         with torch.autocast(z.device.type, enabled=False):
             image = self.net.decode(z.float()).sample
         # Clamped as diffusers' pipelines do, so that scores are those of the image people see.
-        return ((image + 1) / 2).clamp(0, 1)
+        mean = ((image + 1) / 2).clamp(0, 1)
+        # Its perceptual and adversarial losses are no likelihood, so the squared error stands in.
+        return Normal(mean, 0.5**0.5, validate_args=False)
 
     def sample(self, count: int, generator: torch.Generator) -> None:
         """Return None: with so weak a KL term, draws from the prior decode to noise."""

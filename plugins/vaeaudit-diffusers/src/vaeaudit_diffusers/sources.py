@@ -18,7 +18,7 @@ _MARKS = ("encoder.mid_block.resnets.0.conv1.weight", "encoder.mid.block_1.conv1
 @dataclass(frozen=True)
 class Source:
     weights: Path
-    #: Empty for a single file.
+    #: Empty for a file with no config beside it.
     config: dict[str, Any]
 
 
@@ -43,8 +43,11 @@ def locate(model: str) -> Source:
     if _is_hub_id(model):
         return _search(model, lambda name: _download(model, name))
     config = path.with_name("config.json")
-    if path.name.startswith(_STEM) and config.is_file():
-        return Source(path, _require_autoencoder_kl(vaeaudit.read_config(config), model))
+    if config.is_file():
+        described = vaeaudit.read_config(config)
+        # Beside a file of another name, it may be the config of something else.
+        if path.name.startswith(_STEM) or described.get("_class_name") == "AutoencoderKL":
+            return Source(path, _require_autoencoder_kl(described, model))
     return Source(path, {})
 
 

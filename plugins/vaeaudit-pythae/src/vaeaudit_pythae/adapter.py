@@ -15,7 +15,7 @@ import vaeaudit
 from vaeaudit_pythae.networks import load_networks
 from vaeaudit_pythae.saved import folder_of, read_saved
 
-# Their reconstruction losses are no log-likelihoods of the input.
+# Their reconstruction losses are no log-likelihoods of the input, so the squared error stands in.
 _MEAN_ONLY = ("MSSSIM_VAE", "VAEGAN")
 
 
@@ -50,10 +50,10 @@ class PythaeVAE(vaeaudit.Adapter):
         output = self.net["encoder"](x.contiguous())
         return Normal(output["embedding"], torch.exp(0.5 * output["log_covariance"].float()))
 
-    def decode(self, z: Tensor) -> Tensor | Distribution:
+    def decode(self, z: Tensor) -> Distribution:
         mean = self.net["decoder"](z)["reconstruction"].reshape(len(z), *self.input_shape).float()
         if self.saved.kind in _MEAN_ONLY:
-            return mean
+            return Normal(mean, 0.5**0.5, validate_args=False)
         if self.saved.bernoulli:
             # pythae trains on grey values, which are outside Bernoulli's support.
             return Bernoulli(probs=mean, validate_args=False)

@@ -1,0 +1,1 @@
+"""Anomaly detection: what a decoder that gives only a mean says about an input."""
