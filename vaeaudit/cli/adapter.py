@@ -60,6 +60,7 @@ def check(
     adapter: options.AdapterName = None,
     size: options.Size = None,
     trust_pickle: options.TrustPickle = None,
+    weights: options.Weights = None,
     data: options.Data = None,
     label_column: options.LabelColumn = None,
     ignore: options.Ignore = None,
@@ -85,7 +86,9 @@ def check(
         "stride": stride,
     }
     settings = validated(DataSettings, {k: v for k, v in flags.items() if v is not None})
-    loaded = load_adapter(model, adapter, size=size, trust_pickle=bool(trust_pickle))
+    loaded = load_adapter(
+        model, adapter, size=size, trust_pickle=bool(trust_pickle), weights=weights
+    )
     findings = examine(loaded, data, settings)
     for finding in findings:
         outcome = "FAILED" if finding.outcome == "failed" else finding.outcome

@@ -28,6 +28,9 @@ TrustPickle = Annotated[
         rich_help_panel=MODEL,
     ),
 ]
+Weights = Annotated[
+    str | None, Option(help="ema or raw, if the checkpoint holds both.", rich_help_panel=MODEL)
+]
 Data = Annotated[
     str | None,
     Option(help="A folder of images, an array file, a table, or a dataset.", rich_help_panel=MODEL),

@@ -26,7 +26,7 @@ class Command(TyperCommand):
             for option in options:
                 if isinstance(given := values.get(option.name or ""), list):
                     if option.name in ONCE and len(set(given)) > 1:
-                        raise BadParameter("it is given twice. Keep one.", ctx, option)
+                        raise BadParameter(f"--{option.name} is given twice. Keep one.", ctx)
                     values[str(option.name)] = given[0] if option.name in ONCE else ",".join(given)
             return values, *rest
 

@@ -29,6 +29,7 @@ def run(
     data: options.Data = None,
     size: options.Size = None,
     trust_pickle: options.TrustPickle = None,
+    weights: options.Weights = None,
     seed: options.Seed = None,
     config: Annotated[
         Path | None, text_option("YAML file of these options. Flags win.", MODEL, "FILE")

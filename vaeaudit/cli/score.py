@@ -21,6 +21,7 @@ def score(
     out: Annotated[Path | None, text_option("A new folder for scores.csv.", MODEL, "DIR")] = None,
     size: options.Size = None,
     trust_pickle: options.TrustPickle = None,
+    weights: options.Weights = None,
     seed: options.Seed = None,
     score: options.Score = None,
     likelihood: options.Likelihood = None,
@@ -57,7 +58,9 @@ def score(
     from vaeaudit.engine import scoring
     from vaeaudit.report.scores import print_scores, render_scores_page
 
-    loaded = load_adapter(model, adapter, size=size, trust_pickle=bool(trust_pickle))
+    loaded = load_adapter(
+        model, adapter, size=size, trust_pickle=bool(trust_pickle), weights=weights
+    )
     with shown_progress() as progress:
         scores = scoring.score(loaded, data, test, progress=progress, **settings)
     folder = scores.save(out, checked=True)

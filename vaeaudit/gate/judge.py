@@ -210,6 +210,9 @@ def _evidence(result: Result, subject: Subject, case: Summary | None) -> Evidenc
     elif subject.name == "auroc" and case and case.auroc:
         value = case.auroc.mean
     values = _values(result, subject.name, case) if figure else pd.Series(dtype=float)
+    unproved = record.detector and (record.detector.likelihood or "").startswith("unproved")
+    if unproved and (_is_about_detector(subject) or subject.name == "auroc"):
+        return Evidence(None, values, "The decoder's likelihood is unproved. Give --likelihood.")
     doubts = [_failure(check) for check in record.doubts(case)]
     if not doubts and (lost := int((~np.isfinite(values.to_numpy())).sum())):
         doubts = [f"{lost} of its {len(values)} values are not finite. Mend the model or adapter."]

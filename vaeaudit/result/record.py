@@ -9,7 +9,7 @@ from vaeaudit.settings import Settings
 #: Goes up, with a migration like `format1.py`, when a stored field changes its name or meaning.
 FORMAT_VERSION = 2
 #: Goes up when a metric is defined anew, so that old and new figures are never compared.
-METRICS_VERSION = 1
+METRICS_VERSION = 2
 #: Goes up when the searches find more or less damage in the same model.
 SEARCH_VERSION = 3
 
