@@ -8,16 +8,17 @@ import numpy as np
 from PIL import Image
 
 import vaeaudit
-from vaeaudit.attacks.suite import ATTACKS
+from vaeaudit.auditing.clean import set_scene
+from vaeaudit.auditing.plan import cases_of, completed, effort_for
+from vaeaudit.catalog.settings import Settings
 from vaeaudit.cli.allocator import keep_freed_memory
 from vaeaudit.cli.demo import IMAGES, MODEL
 from vaeaudit.data.draw import draw
-from vaeaudit.engine.clean import set_scene
-from vaeaudit.engine.hunt import Hunt
-from vaeaudit.engine.plan import cases_of, completed, effort_for
-from vaeaudit.engine.subject import prepared
-from vaeaudit.engine.work import Work
-from vaeaudit.settings import Settings
+from vaeaudit.model.setup import prepared
+from vaeaudit.model.spec import input_spec
+from vaeaudit.runtime.work import ResumableWork
+from vaeaudit.search.mending import MendedSearch
+from vaeaudit.search.old_suite import ATTACKS
 
 #: The search was tuned on the draws of seeds 0 to 2.
 UNSEEN_SEED = 2028
@@ -62,7 +63,9 @@ class Cell:
 
     def hunt(self, *, half=True, steps=None):
         """Run our attack as an audit does, up to its checks."""
-        hunt = Hunt(self.attack(steps), Work(self.subject.device), effort_for(self.subject), "")
+        hunt = MendedSearch(
+            self.attack(steps), ResumableWork(self.subject.device), effort_for(self.subject), ""
+        )
         hunt.run(may_use_half=half and self.subject.may_use_half)
         return hunt
 
@@ -80,5 +83,7 @@ def cell(model, *, seed=UNSEEN_SEED, device="auto", **settings):
     with prepared(adapter, chosen, device) as subject:
         chosen = completed(chosen, subject)
         counts = {"references": chosen.references, "targets": chosen.targets, "calibration": 0}
-        drawn = draw(adapter, photos(seed=seed) if model == "sd" else IMAGES, chosen, **counts)
+        drawn = draw(
+            input_spec(adapter), photos(seed=seed) if model == "sd" else IMAGES, chosen, **counts
+        )
         yield Cell(subject, set_scene(subject, drawn, chosen), cases_of(chosen, adapter.groups)[0])

@@ -8,7 +8,7 @@ import torch
 from benchmarks import peers
 from benchmarks.model_cost import floor_seconds, recorded_passes, replayed_seconds, winograd_speed
 from benchmarks.timing import timed
-from vaeaudit.attacks.suite import ATTACKS
+from vaeaudit.search.old_suite import ATTACKS
 
 OURS, AUTO_PGD, FOOLBOX = "vaeaudit", "Auto-PGD", "Foolbox PGD"
 DEFAULT, FLOAT32 = "default", "default, float32"

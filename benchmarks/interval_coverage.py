@@ -16,17 +16,17 @@ import pandas as pd
 import torch
 
 import vaeaudit
+from vaeaudit.auditing.summary import Sampling, alarms, spread_range, summarise
 from vaeaudit.cli.demo import IMAGES, MODEL
-from vaeaudit.engine.curves import separation
-from vaeaudit.engine.evaluation import evaluate
-from vaeaudit.engine.summary import Sampling, alarms, spread_range, summarise
+from vaeaudit.detection.curves import separation
+from vaeaudit.detection.evaluation import evaluate
 from vaeaudit.gate.paired import Pairs, worsening
 from vaeaudit.gate.policy import Subject, Tolerance
-from vaeaudit.metrics.intervals import Design
-from vaeaudit.metrics.statistics import threshold_at, threshold_range
-from vaeaudit.passes import infer
+from vaeaudit.model.pipeline import infer
 from vaeaudit.result.catalog import AIMED_AT_THRESHOLD
 from vaeaudit.result.files import load_result
+from vaeaudit.stats.intervals import Design
+from vaeaudit.stats.ranking import threshold_at, threshold_range
 
 TABULAR = Path(__file__).parents[1] / "examples" / "tabular"
 DESIGNS = ((50, 10), (15, 3), (6, 2), (4, 2))

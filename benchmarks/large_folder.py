@@ -34,9 +34,9 @@ def fill(folder: Path, count: int) -> None:
 
 def pick(folder: Path) -> tuple[float, float, float]:
     """Return the seconds that the draw takes, and the peak MiB before and after it."""
-    from vaeaudit.adapter import Adapter
+    from vaeaudit.catalog.settings import Settings
     from vaeaudit.data.draw import draw
-    from vaeaudit.settings import Settings
+    from vaeaudit.model.adapter import Adapter
 
     def peak() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT / 2**20
@@ -44,7 +44,14 @@ def pick(folder: Path) -> tuple[float, float, float]:
     adapter = Adapter()
     adapter.input_shape = (3, SIDE, SIDE)
     before, start = peak(), time.perf_counter()
-    draw(adapter, folder, Settings(), references=REFERENCES, targets=TARGETS, calibration=0)
+    draw(
+        input_spec(adapter),
+        folder,
+        Settings(),
+        references=REFERENCES,
+        targets=TARGETS,
+        calibration=0,
+    )
     return time.perf_counter() - start, before, peak()
 
 

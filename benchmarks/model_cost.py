@@ -8,8 +8,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import timed
-from vaeaudit.hardware import half_precision
-from vaeaudit.passes import infer
+from vaeaudit.model.pipeline import infer
+from vaeaudit.runtime.hardware import half_precision
 
 
 @contextmanager

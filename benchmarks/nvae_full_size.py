@@ -21,11 +21,11 @@ from benchmarks.nvae_baseline import unfolded
 from benchmarks.nvae_random import CELEBA_64, write_checkpoint
 from benchmarks.timing import timed
 from vaeaudit.adapters.nvae import NVAE
-from vaeaudit.batching import Batches
-from vaeaudit.hardware import has_native_bfloat16
-from vaeaudit.metrics.anomaly import Sampler
-from vaeaudit.metrics.divergence import Code
-from vaeaudit.passes import infer
+from vaeaudit.detection.scores import Sampler
+from vaeaudit.model.codes import Code
+from vaeaudit.model.pipeline import infer
+from vaeaudit.runtime.batching import Batches
+from vaeaudit.runtime.hardware import has_native_bfloat16
 
 K_A = 4
 GOAL = 0.25

@@ -2,8 +2,8 @@
 
 import torch
 
-from vaeaudit.metrics.divergence import skl
-from vaeaudit.passes import infer
+from vaeaudit.model.codes import skl
+from vaeaudit.model.pipeline import infer
 
 
 def _in_batches(attack, rows, batch, perturbed):

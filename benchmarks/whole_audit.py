@@ -21,9 +21,9 @@ from benchmarks import peers
 from benchmarks.cells import UNSEEN_SEED, cell
 from benchmarks.timing import timed, timed_program
 from vaeaudit.cli.demo import IMAGES, MODEL
-from vaeaudit.engine.detector import scorer_for
-from vaeaudit.engine.work import Work
-from vaeaudit.randomness import generator_for
+from vaeaudit.detection.detector import scorer_for
+from vaeaudit.runtime.randomness import generator_for
+from vaeaudit.runtime.work import ResumableWork
 
 RUN = ["run", "--model", MODEL, "--data", IMAGES, "--seed", UNSEEN_SEED]
 SUPERVISED = [*RUN, "--attack", "supervised"]
@@ -80,7 +80,7 @@ def scoring(_):
     with cell("demo", attack="noise", references=128, targets=1) as ready:
         subject, scene = ready.subject, ready.scene
         x, net, seed = scene.inputs, subject.adapter.net, scene.settings.seed
-        scorer = scorer_for(subject, scene.settings, scene.space, x, Work(subject.device))
+        scorer = scorer_for(subject, scene.settings, scene.space, x, ResumableWork(subject.device))
         noise = torch.randn(128, 128, generator=generator_for(seed, "latents", 0)).to(x.device)
 
         def plain():

@@ -25,7 +25,7 @@ from study_pictures import detection_plot
 from train_beta_vae import read_split, train
 
 import vaeaudit
-from vaeaudit.result.record import Detector
+from vaeaudit.result.record import DetectorInfo
 from vaeaudit.result.scoring import RECORD, SCORES, Scoring
 
 BAG = 8
@@ -112,7 +112,7 @@ def halving(result: vaeaudit.Result) -> str:
     return "Detection does not halve at any of these radii."
 
 
-def _threshold(detector: Detector) -> str:
+def _threshold(detector: DetectorInfo) -> str:
     return (
         f"For {detector.false_alarm:.0%} false alarms, {detector.calibration} normal inputs put "
         f"the threshold on −ELBO at {detector.threshold:.1f}."

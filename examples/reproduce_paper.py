@@ -31,11 +31,11 @@ from torch.distributions import kl_divergence
 from train_beta_vae import read_split, train
 
 import vaeaudit
-from vaeaudit.batching import Batches
-from vaeaudit.hardware import choose_device, has_native_bfloat16
-from vaeaudit.metrics.anomaly import Sampler
-from vaeaudit.metrics.intervals import Design, mean_interval
+from vaeaudit.detection.scores import Sampler
 from vaeaudit.result.record import Estimate
+from vaeaudit.runtime.batching import Batches
+from vaeaudit.runtime.hardware import choose_device, has_native_bfloat16
+from vaeaudit.stats.intervals import Design, mean_interval
 
 #: The paper's Table 3: β to (−log p(x), KL), in nats.
 TABLE_3 = {0.5: (234.9, 22.5), 1: (233.9, 15.1), 2: (235.5, 10.2), 4: (239, 6.8), 10: (250.6, 3.9)}

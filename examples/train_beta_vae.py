@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from vaeaudit.adapters.beta_vae import ConvVAE
-from vaeaudit.hardware import choose_device, has_native_bfloat16
+from vaeaudit.runtime.hardware import choose_device, has_native_bfloat16
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 BATCH = 128

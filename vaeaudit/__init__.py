@@ -7,20 +7,20 @@ __version__ = "0.2.0"
 
 # Names load on first use, so that reading a stored result never imports torch.
 _HOMES = {
-    "Adapter": "adapter",
+    "Adapter": "model.adapter",
     "AdapterError": "errors",
     "InputError": "errors",
     "Result": "result",
     "Unfinished": "errors",
-    "audit": "engine.run",
-    "check_adapter": "authoring.check",
+    "audit": "auditing.run",
+    "check_adapter": "auditing.adapter_check",
     "load_adapter": "adapters.registry",
     "load_result": "result",
     "load_weights": "adapters.weights",
     "read_checkpoint": "adapters.checkpoint",
     "read_config": "adapters.config",
     "read_weights": "adapters.weights",
-    "score": "engine.scoring",
+    "score": "auditing.scoring",
 }
 __all__ = [
     "Adapter",
@@ -40,15 +40,15 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from vaeaudit.adapter import Adapter
     from vaeaudit.adapters.checkpoint import read_checkpoint
     from vaeaudit.adapters.config import read_config
     from vaeaudit.adapters.registry import load_adapter
     from vaeaudit.adapters.weights import load_weights, read_weights
-    from vaeaudit.authoring.check import check_adapter
-    from vaeaudit.engine.run import audit
-    from vaeaudit.engine.scoring import score
+    from vaeaudit.auditing.adapter_check import check_adapter
+    from vaeaudit.auditing.run import audit
+    from vaeaudit.auditing.scoring import score
     from vaeaudit.errors import AdapterError, InputError, Unfinished
+    from vaeaudit.model.adapter import Adapter
     from vaeaudit.result import Result, load_result
 
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import vaeaudit
-from vaeaudit.batching import Batches
-from vaeaudit.engine.identity import weights_sha256
-from vaeaudit.metrics.anomaly import Sampler
+from vaeaudit.adapters.identity import weights_sha256
+from vaeaudit.detection.scores import Sampler
+from vaeaudit.runtime.batching import Batches
 
 STANDARD = {"prior.mu": torch.zeros(6), "prior.log_var": torch.zeros(6)}
 

@@ -7,9 +7,9 @@ from torch.nn import functional
 
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
-from vaeaudit.authoring.check import examine
-from vaeaudit.authoring.interface import require_interface
-from vaeaudit.settings import DataSettings
+from vaeaudit.auditing.adapter_check import examine
+from vaeaudit.catalog.settings import DataSettings
+from vaeaudit.model.interface import require_interface
 
 IMAGES = torch.rand(32, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 

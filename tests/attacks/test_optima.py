@@ -7,7 +7,7 @@ from scipy.optimize import brentq, lsq_linear
 
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
-from vaeaudit.attacks.scene import SHARP
+from vaeaudit.search.context import SHARP
 
 
 def audited(model, **settings):

@@ -4,13 +4,13 @@ import pytest
 import torch
 from torch import nn
 
-from vaeaudit.attacks.objective import Objective
-from vaeaudit.attacks.pace import Pace
-from vaeaudit.attacks.search import search
-from vaeaudit.attacks.threat import L2, Linf
-from vaeaudit.batching import Batches
 from vaeaudit.data.inputs import Space
-from vaeaudit.winograd import Winograd
+from vaeaudit.runtime.batching import Batches
+from vaeaudit.runtime.winograd import Winograd
+from vaeaudit.search.ascent import search
+from vaeaudit.search.objective import Objective
+from vaeaudit.search.schedules import StepSchedule
+from vaeaudit.search.threat import L2, Linf
 
 ROWS, VALUES = 20, 30
 
@@ -35,7 +35,7 @@ def test_a_plane_is_climbed_to_its_dual_norm_and_left_early(norm, dual):
 
     found, patient = (
         climbed(lambda x, rows: (x * slopes[rows]).sum(dim=1), norm, pace)
-        for pace in (Pace(), Pace(promise=-1))
+        for pace in (StepSchedule(), StepSchedule(promise=-1))
     )
 
     torch.testing.assert_close(found.gain, slopes.norm(dual, dim=1), rtol=1e-3, atol=0)
@@ -50,7 +50,7 @@ def test_weighting_the_step_does_not_move_the_optimum(sideways):
     def gain(x, rows):
         return (targets[rows].square() - (x - targets[rows]).square()).sum(dim=1)
 
-    found = climbed(gain, L2, Pace(sideways=sideways, tolerance=0), steps=100)
+    found = climbed(gain, L2, StepSchedule(sideways=sideways, tolerance=0), steps=100)
 
     assert (found.delta - nn.functional.normalize(targets)).norm(dim=1).max() < 0.01
 
@@ -63,14 +63,14 @@ def test_annealing_gets_further_on_a_rough_objective():
         return (x * slopes[rows] + ripples).sum(dim=1)
 
     greedy, annealed = (
-        climbed(gain, L2, Pace(first_step=0.5, annealing=steps)).gain for steps in (0, 60)
+        climbed(gain, L2, StepSchedule(first_step=0.5, annealing=steps)).gain for steps in (0, 60)
     )
 
     assert annealed.mean() > 1.05 * greedy.mean()
 
 
 def test_annealing_fits_itself_into_a_low_cap():
-    pace, caps = Pace(annealing=100), torch.tensor([10, 20, 100, 500])
+    pace, caps = StepSchedule(annealing=100), torch.tensor([10, 20, 100, 500])
 
     sizes = pace.next_size(torch.ones(4), torch.ones(4, dtype=torch.bool), 10, caps)
 

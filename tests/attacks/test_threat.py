@@ -3,9 +3,9 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
-from vaeaudit.attacks.threat import L2, NORMS
-from vaeaudit.batching import Batches
 from vaeaudit.data.inputs import Space
+from vaeaudit.runtime.batching import Batches
+from vaeaudit.search.threat import L2, NORMS
 
 
 def region_and_vectors(kind, seed, radius):

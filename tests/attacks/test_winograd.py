@@ -4,8 +4,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-from vaeaudit import winograd
-from vaeaudit.winograd import Winograd
+from vaeaudit.runtime import winograd
+from vaeaudit.runtime.winograd import Winograd
 
 
 def output_and_gradient(model, x):

@@ -1,9 +1,9 @@
 import numpy as np
 
 import vaeaudit
+from vaeaudit.catalog.settings import Settings
 from vaeaudit.data.dataset import open_dataset
 from vaeaudit.data.draw import draw
-from vaeaudit.settings import Settings
 
 
 def model(*shape, **members):

@@ -12,8 +12,8 @@ import vaeaudit
 from tests.data.helpers import drawn, model, opened, pixels, values
 from tests.models import LinearVAE
 from vaeaudit import InputError
-from vaeaudit.report.examples import galleries
 from vaeaudit.report.html import render_page
+from vaeaudit.report.sections.examples import galleries
 
 IMAGES = pixels(8, 8, 8, 3)
 MEAN = torch.tensor([0.485, 0.456, 0.406])[:, None, None]

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from vaeaudit.engine.curves import separation
-from vaeaudit.engine.evaluation import evaluate
-from vaeaudit.engine.summary import Sampling, alarms, figures, spread_range, summarise
-from vaeaudit.metrics.intervals import Design
-from vaeaudit.metrics.statistics import threshold_at, threshold_range
+from vaeaudit.auditing.summary import Sampling, alarms, figures, spread_range, summarise
+from vaeaudit.detection.curves import separation
+from vaeaudit.detection.evaluation import evaluate
 from vaeaudit.result.catalog import METRICS
 from vaeaudit.result.record import Case
+from vaeaudit.stats.intervals import Design
+from vaeaudit.stats.ranking import threshold_at, threshold_range
 
 CASE = Case(attack="supervised", norm="l2", radius=1, k_a=1)
 DESIGNS = [(50, 10), (15, 3), (6, 2)]

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import vaeaudit
 from tests.models import LinearVAE
-from vaeaudit.search.bridges import Bridges
+from vaeaudit.search.hidden.bridges import Bridges
 
 SIDE = 12
 PIXEL = (slice(None), 0, 0, 0)

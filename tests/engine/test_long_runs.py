@@ -14,10 +14,10 @@ import pytest
 
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
-from vaeaudit import hardware
+from vaeaudit.adapters.source_files import source_sha256
 from vaeaudit.cli import auditing
-from vaeaudit.engine.source_files import source_sha256
-from vaeaudit.engine.store import Store, opened_store
+from vaeaudit.runtime import hardware
+from vaeaudit.runtime.store import Store, opened_store
 
 SETTINGS = {"references": 6, "targets": 2, "calibration": 20, "attack": "supervised,output"}
 ROOT = Path(__file__).parents[2]

@@ -1,7 +1,7 @@
 import time
 
 from vaeaudit.cli import progress
-from vaeaudit.engine.schedule import Progress
+from vaeaudit.runtime.progress import Progress
 
 
 def test_a_log_gets_lines_during_a_long_piece_and_none_for_a_short_run(capsys, monkeypatch):

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from vaeaudit.catalog.registry import ATTACKS as CATALOG
+from vaeaudit.catalog.settings import Settings
 from vaeaudit.result import Result
-from vaeaudit.result.record import Case, Check, Record
-from vaeaudit.settings import Settings
+from vaeaudit.result.record import Case, CheckResult, Record
 
 ATTACKS = ("supervised", "unsupervised", "output", "noise")
 TARGETS = 2
@@ -13,7 +14,7 @@ TARGETS = 2
 
 def failed_check(attack=None, radius=1.0, detail="Still gaining. Raise --steps."):
     case = Case(attack=attack, norm="l2", radius=radius, k_a=1) if attack else None
-    return Check(name="convergence", status="failed", detail=detail, case=case)
+    return CheckResult(name="convergence", status="failed", detail=detail, case=case)
 
 
 def make_result(change=None, *, checks=(), clean=1.0, name="model.pt", data=None, **options):
@@ -89,6 +90,7 @@ def make_result(change=None, *, checks=(), clean=1.0, name="model.pt", data=None
             "precision": "float32",
             "notes": [],
         },
+        attacks={name: CATALOG[name].info for name in settings.attack},
         summaries=[_summary(rows) for _, rows in samples.groupby(["attack", "radius", "k_a"])],
         checks=checks,
         environment={},

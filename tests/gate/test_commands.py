@@ -7,9 +7,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.gate.made import failed_check, make_result, scaled, with_record
-from vaeaudit.hashing import hash_arrays, hash_path
-from vaeaudit.report.comparison import Comparison
-from vaeaudit.report.comparison_plot import draw
+from vaeaudit.common.hashing import hash_arrays, hash_path
+from vaeaudit.report.compare.figures import Comparison
+from vaeaudit.report.compare.plot import draw
 from vaeaudit.report.markdown import result_markdown
 
 HOSTILE = "<script>[red]=1+1`|*a*[/x](y)$\\b$:smile:.png"

@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate
 
 import vaeaudit
 from tests.models import LinearVAE
-from vaeaudit.engine import originals
+from vaeaudit.auditing import originals
 from vaeaudit.gate.judge import judge
 
 FEW = {"references": 4, "targets": 1, "attack": "supervised", "anomaly": False, "radius": 0.1}

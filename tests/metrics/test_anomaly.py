@@ -5,8 +5,8 @@ import torch
 from torch.distributions import Laplace, Normal, kl_divergence
 
 from tests.models import LinearVAE, TwoGroupVAE
-from vaeaudit.batching import Batches
-from vaeaudit.metrics.anomaly import Sampler
+from vaeaudit.detection.scores import Sampler
+from vaeaudit.runtime.batching import Batches
 
 
 def sampler(model, samples=4000, batch=5000):

@@ -3,8 +3,8 @@ import torch
 from pytorch_msssim import ms_ssim
 from torch.distributions import Normal, kl_divergence
 
-from vaeaudit.metrics.divergence import Code, skl
-from vaeaudit.metrics.similarity import msssim
+from vaeaudit.model.codes import Code, skl
+from vaeaudit.model.similarity import msssim
 
 
 def random(*shape, seed=0):

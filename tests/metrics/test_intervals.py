@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from vaeaudit.metrics.intervals import POSITIVE, SHARE, Design, mean_interval, rate_interval
+from vaeaudit.stats.intervals import POSITIVE, SHARE, Design, mean_interval, rate_interval
 
 
 def test_symmetric_independent_rows_have_students_interval():

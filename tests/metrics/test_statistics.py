@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from vaeaudit.metrics.intervals import Design
-from vaeaudit.metrics.statistics import Ranking, threshold_at, threshold_range
+from vaeaudit.stats.intervals import Design
+from vaeaudit.stats.ranking import Ranking, threshold_at, threshold_range
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -7,7 +7,7 @@ from tests.nvae.pairs import FASHION, REFERENCE, assert_matches
 from vaeaudit.adapters.nvae import NVAE
 from vaeaudit.adapters.nvae.cells import Cell
 from vaeaudit.adapters.nvae.likelihoods import LogisticMixture
-from vaeaudit.passes import flat, infer
+from vaeaudit.model.pipeline import flat, infer
 
 
 def seeded(seed=0):

@@ -4,7 +4,7 @@ import torch
 
 from benchmarks.nvae_full_size import SMALL, compare
 from benchmarks.nvae_random import write_checkpoint
-from vaeaudit.hardware import has_native_bfloat16
+from vaeaudit.runtime.hardware import has_native_bfloat16
 
 
 def test_the_benchmark_prints_a_ratio_for_each_job_and_number_format(tmp_path, capsys):

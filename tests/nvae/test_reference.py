@@ -8,7 +8,7 @@ from torch.distributions import kl_divergence
 from tests.nvae.pairs import FASHION, REFERENCE, assert_matches
 from vaeaudit.adapters.nvae import NVAE
 from vaeaudit.adapters.nvae.likelihoods import LogisticMixture
-from vaeaudit.passes import flat, infer
+from vaeaudit.model.pipeline import flat, infer
 
 NAMES = [
     "a_mnist",

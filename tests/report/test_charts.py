@@ -3,10 +3,10 @@ import re
 import numpy as np
 import pytest
 
-from vaeaudit.report.axes import Axis
 from vaeaudit.report.document import Chart, Line
-from vaeaudit.report.svg import drawing
-from vaeaudit.report.text_charts import HEIGHT, line_chart
+from vaeaudit.report.render.axes import Axis
+from vaeaudit.report.render.svg import drawing
+from vaeaudit.report.render.text_charts import HEIGHT, line_chart
 
 
 def chart(*ys, **options):

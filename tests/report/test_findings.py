@@ -5,10 +5,10 @@ import vaeaudit
 from tests.gate.made import failed_check, make_result, with_record
 from tests.models import LinearVAE
 from tests.report.reading import both_reports, with_samples
-from vaeaudit.report.breaking import broken, smallest_radii
-from vaeaudit.report.findings import check_lines, conclusion
-from vaeaudit.report.radius import against_radius
-from vaeaudit.result.record import Check
+from vaeaudit.report.sections.breaking import broken, smallest_radii
+from vaeaudit.report.sections.findings import check_lines, conclusion
+from vaeaudit.report.sections.radius import against_radius
+from vaeaudit.result.record import CheckResult
 
 
 def headline(result):
@@ -99,7 +99,7 @@ def test_a_failed_check_comes_first_and_nothing_reassures(table_result, attack):
 
 def test_many_failures_of_one_check_do_not_bury_another():
     checks = [failed_check("output", radius) for radius in range(1, 6)]
-    checks.append(Check(name="finite", status="failed", detail="NaN."))
+    checks.append(CheckResult(name="finite", status="failed", detail="NaN."))
     lines = check_lines(make_result(checks=checks).record, "failed")
     assert lines[1:] == ["convergence: 4 more cases, which the page lists.", "finite: NaN."]
 

@@ -12,8 +12,8 @@ from tests.models import LinearVAE
 from tests.report.browser import CHROMIUM, browser
 from tests.report.reading import HOSTILE, Page, with_samples
 from vaeaudit.gate.verdict import Outcome, Row, Verdict
-from vaeaudit.report.examples import MAX_SIDE, chosen_rows, galleries, png_uri
 from vaeaudit.report.html import render_page
+from vaeaudit.report.sections.examples import MAX_SIDE, chosen_rows, galleries, png_uri
 from vaeaudit.result import load_result
 
 

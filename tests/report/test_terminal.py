@@ -10,7 +10,7 @@ import vaeaudit
 from tests.gate.made import with_record
 from tests.models import LinearVAE
 from tests.report.reading import HOSTILE, both_reports, prose, terminal
-from vaeaudit.report.features import leaned_on
+from vaeaudit.report.sections.features import leaned_on
 from vaeaudit.result import load_result
 
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Bernoulli, Distribution, Normal
 
-from vaeaudit.adapter import Adapter
 from vaeaudit.adapters.weights import load_weights, read_weights, require_weights
 from vaeaudit.errors import InputError
+from vaeaudit.model.adapter import Adapter
 
 PAPER_LATENTS = 128
 LOG_VARIANCE_RANGE = (-10.0, 4.0)

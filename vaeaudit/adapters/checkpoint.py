@@ -18,7 +18,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from vaeaudit.errors import InputError
-from vaeaudit.hardware import total_memory
+from vaeaudit.runtime.hardware import total_memory
 
 #: Most bytes of a zip checkpoint's pickle, which holds structure but no tensor values.
 MAX_PICKLE_BYTES = 256 * 2**20

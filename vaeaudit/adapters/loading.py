@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib
-import inspect
 import sys
 import sysconfig
 import traceback
@@ -13,9 +12,9 @@ from types import ModuleType
 
 import torch
 
-from vaeaudit.adapter import Adapter
+from vaeaudit.common.validation import suggestion
 from vaeaudit.errors import AdapterError, InputError
-from vaeaudit.validation import suggestion
+from vaeaudit.model.adapter import Adapter
 
 _FILE_MODULE_PREFIX = "_vaeaudit_adapter_"
 
@@ -78,7 +77,7 @@ def describe_failure(error: BaseException) -> str:
     """Return " at FILE:LINE with TYPE: MESSAGE", for the last line that the user wrote."""
     if isinstance(error, SyntaxError):
         return f" at {error.filename}:{error.lineno} with {type(error).__name__}: {error.msg}"
-    ours = (str(Path(inspect.getfile(Adapter)).parent), str(Path(torch.__file__).parent))
+    ours = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parent))
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

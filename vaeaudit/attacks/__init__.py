@@ -1,1 +1,1 @@
-"""An attack is a threat model, an objective, and the one search."""
+"""A file for each attack, found by its `ATTACKS`. None imports torch: --help reads them."""

@@ -1,70 +1,53 @@
 """The attack on the reconstruction: the one that sees a change to the decoder alone."""
 
-from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
+from vaeaudit.catalog import tuning
+from vaeaudit.catalog.attack import Attack
 
-from vaeaudit.attacks.attack import Attack
-from vaeaudit.attacks.pace import Pace
-from vaeaudit.attacks.search import Found, search, strongest
-from vaeaudit.batching import Batches
-from vaeaudit.catalog.shapes import is_image
-from vaeaudit.metrics.similarity import msssim, squared_error
-from vaeaudit.passes import infer
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from vaeaudit.search.ascent import Found
+    from vaeaudit.search.task import Task
 
 
-class Output(Attack):
-    """Maximise the squared change of the reconstruction; on images, then minimise its MS-SSIM."""
+def gain(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+    return task.unlikeness(task.reconstruction(x, rows), task.clean_reconstruction(rows))
 
-    OPENING_STEPS = 3
 
-    def choose_pace(self) -> Pace:
-        if self.sharp:
-            return Pace(
-                first_step=0.9, shrink=0.8, cooling=40, annealing=90, momentum=0.6, tolerance=0.005
-            )
-        # This objective has many local optima, and long steps for longer find better ones.
-        return Pace(
-            first_step=2.5,
-            shrink=0.7,
-            cooling=6,
-            momentum=0.4,
-            sideways=0.5,
-            tolerance=0.005,
-            first_heat=2,
-        )
+def squared_change(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+    return task.squared_error(task.reconstruction(x, rows), task.clean_reconstruction(rows))
 
-    @property
-    def batches(self) -> Batches:
-        return self.scene.model_batches
 
-    def gain(self, x: Tensor, rows: Tensor) -> Tensor:
-        if not is_image(x.shape[1:]):
-            return self.smooth_gain(x, rows)
-        return 1 - msssim(*map(self.scene.in_unit_range, self._reconstructions(x, rows)))
+def find(task: "Task", rows: "Tensor") -> "Found":
+    # MS-SSIM is flat where two images are alike, so the squared change leads the way out.
+    # Which way it goes is a matter of luck, so the opposite way runs against it.
+    opening = min(tuning.OUTPUT_OPENING_STEPS, task.max_steps // 2)
+    start, squared = task.noise(rows, "start"), partial(squared_change, task)
+    found = task.climb(rows, start, opening, tuning.StepSchedule(), squared)
 
-    def find(self, rows: Tensor) -> Found:
-        # MS-SSIM is flat where two images are alike, so the squared change leads the way out.
-        # Which way it goes is a matter of luck, so the opposite way runs against it.
-        squared = replace(self.objective(self.half), gain=self.smooth_gain)
-        steps = torch.full_like(rows, min(self.OPENING_STEPS, self.max_steps // 2))
-        start = self.noise(rows, "start")
-        found = search(squared, self.region(rows), rows, start, steps=steps, pace=Pace())
+    both, ways = rows.repeat_interleave(2), found.delta.repeat_interleave(2, dim=0)
+    ways[1::2] *= -1
+    steps = (task.first_steps - found.steps).repeat_interleave(2)
+    raced = task.climb(both, task.region(both).furthest(ways), steps, rivals=2)
+    found.improve(slice(None), raced[raced.strongest(2)])
+    return found
 
-        both = rows.repeat_interleave(2)
-        region = self.region(both)
-        starts = region.furthest(torch.stack([found.delta, -found.delta], dim=1).flatten(0, 1))
-        steps = (self.first_steps - found.steps).repeat_interleave(2)
-        pace = replace(self.pace, rivals=2)
-        raced = search(self.objective(self.half), region, both, starts, steps=steps, pace=pace)
-        places = torch.arange(len(rows), device=rows.device)
-        found.improve(places, raced[strongest(raced.gain, 2)])
-        return found
 
-    def smooth_gain(self, x: Tensor, rows: Tensor) -> Tensor:
-        return squared_error(*self._reconstructions(x, rows), self.scene.space.scale)
-
-    def _reconstructions(self, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        clean = self.scene.reconstructions[self.case.k_a][self.reference[rows]]
-        return infer(self.scene.adapter, x).reconstruction(), clean
+ATTACKS = [
+    Attack(
+        name="output",
+        aim="change the reconstruction as much as possible",
+        order=2,
+        default=True,
+        all_groups=True,
+        through="decoder",
+        main_metrics=("msssim_recon", "rmse_recon"),
+        gain=gain,
+        smooth_gain=squared_change,
+        schedule=lambda task: tuning.OUTPUT_SHARP if task.sharp else tuning.OUTPUT,
+        find=find,
+    )
+]

@@ -12,8 +12,8 @@ import typer
 from vaeaudit.cli import options
 from vaeaudit.cli.exits import Exit, guarded
 from vaeaudit.cli.repeats import Command
+from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
-from vaeaudit.text import printable
 
 adapter_app = typer.Typer(help="List, write and check adapters.", no_args_is_help=True)
 
@@ -40,7 +40,7 @@ def new(
 ) -> None:
     """Write an installable adapter package with a passing test."""
     from vaeaudit.adapters.registry import bundled_plugins, installed_plugins
-    from vaeaudit.authoring.scaffold import plugin_name, write_package
+    from vaeaudit.adapters.scaffold import plugin_name, write_package
 
     plugin, folder = plugin_name(name), out or Path(name)
     for taken in [*bundled_plugins(), *installed_plugins()]:
@@ -73,9 +73,9 @@ def check(
     if model is None:
         raise InputError("There is no model to check. Add --model.")
     from vaeaudit.adapters.registry import load_adapter
-    from vaeaudit.authoring.check import examine
-    from vaeaudit.settings import DataSettings
-    from vaeaudit.validation import validated
+    from vaeaudit.auditing.adapter_check import examine
+    from vaeaudit.catalog.settings import DataSettings
+    from vaeaudit.common.validation import validated
 
     flags = {
         "label_column": label_column,

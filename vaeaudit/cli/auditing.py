@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.gate import deliver
 from vaeaudit.cli.verdict_files import claim
+from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
-from vaeaudit.text import printable
 
 if TYPE_CHECKING:
     from vaeaudit.cli.config import RunOptions
@@ -21,12 +21,12 @@ RESULTS = Path("vaeaudit-results")
 
 def run_audit(given: dict[str, Any], command: str | None = None) -> Exit:
     """Do what `vaeaudit run` does with these options."""
+    from vaeaudit.catalog.command import command_line
     from vaeaudit.cli.config import RunOptions
-    from vaeaudit.engine.command import command_line
+    from vaeaudit.common.validation import validated
     from vaeaudit.gate.judge import require_real_inputs
     from vaeaudit.gate.policy import load_policy
     from vaeaudit.result import load_result
-    from vaeaudit.validation import validated
 
     chosen = validated(RunOptions, given)
     claim(junit=chosen.junit, markdown=chosen.markdown)
@@ -41,13 +41,13 @@ def run_audit(given: dict[str, Any], command: str | None = None) -> Exit:
     if chosen.out:
         _require_apart(chosen.out, chosen.model)
 
+    from vaeaudit.adapters.identity import describe_model
     from vaeaudit.adapters.registry import load_adapter
+    from vaeaudit.auditing.run import Job
     from vaeaudit.cli.progress import shown_progress
-    from vaeaudit.engine.identity import describe_model
-    from vaeaudit.engine.ranks import torchrun_ranks
-    from vaeaudit.engine.run import Job
-    from vaeaudit.gate.baseline import require_current
+    from vaeaudit.result.comparable import require_current
     from vaeaudit.result.record import SEARCH_VERSION
+    from vaeaudit.runtime.ranks import torchrun_ranks
 
     with torchrun_ranks() as ranks, shown_progress() as progress:
         job = Job(
@@ -107,12 +107,12 @@ def _present(
     baseline: "Result | None",
 ) -> Exit:
     """Write the page, print the report and deliver the verdict, if one was asked for."""
-    from vaeaudit.export import MARKDOWN, PAGE
     from vaeaudit.gate.judge import judge
     from vaeaudit.gate.verdict import Verdict
     from vaeaudit.report.html import render_page
     from vaeaudit.report.markdown import result_markdown
     from vaeaudit.report.terminal import print_report
+    from vaeaudit.result.export import MARKDOWN, PAGE
     from vaeaudit.result.folder import REPORT_PAGE
 
     try:

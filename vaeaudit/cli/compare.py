@@ -28,15 +28,15 @@ def compare(
     ] = "x",
 ) -> None:
     """Show results side by side, and say where they are not comparable."""
-    from vaeaudit.export import COMPARISON
-    from vaeaudit.report.compare import print_comparison
-    from vaeaudit.report.comparison import Comparison
+    from vaeaudit.report.compare.figures import Comparison
+    from vaeaudit.report.compare.terminal import print_comparison
+    from vaeaudit.result.export import COMPARISON
 
     if csv:
         COMPARISON.require_replaceable(csv)
     comparison = Comparison.of(results, metrics=metric, x=x, x_label=x_label)
     if plot:
-        from vaeaudit.report.comparison_plot import save_plot
+        from vaeaudit.report.compare.plot import save_plot
 
         save_plot(comparison, plot)
     if csv:

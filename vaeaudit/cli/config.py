@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from vaeaudit.catalog.settings import Count, Number, Settings
+from vaeaudit.common.validation import read_yaml
 from vaeaudit.errors import InputError
-from vaeaudit.settings import Count, Number, Settings
-from vaeaudit.validation import read_yaml
 
 _OUTPUTS = {"out", "time_limit", "junit", "markdown"}
 

@@ -10,8 +10,8 @@ from typing import ParamSpec
 
 import typer
 
+from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError, Unfinished
-from vaeaudit.text import printable
 
 Arguments = ParamSpec("Arguments")
 

@@ -41,11 +41,11 @@ def gate(
     trust_pickle: TrustPickle = None,
 ) -> Exit:
     """Pass or fail a release, by a policy, a baseline or both."""
+    from vaeaudit.cli.provenance import require_result_of
     from vaeaudit.cli.verdict_files import claim
     from vaeaudit.errors import InputError
     from vaeaudit.gate.judge import judge
     from vaeaudit.gate.policy import load_policy
-    from vaeaudit.gate.provenance import require_result_of
     from vaeaudit.result import load_result
 
     claim(junit=junit, markdown=markdown)
@@ -63,11 +63,11 @@ def deliver(
     verdict: "Verdict", result: "Result", *, junit: Path | None, markdown: Path | None
 ) -> Exit:
     """Print `verdict`, write the files that were asked for, and return its exit code."""
-    from vaeaudit.export import JUNIT, MARKDOWN
     from vaeaudit.gate.verdict import Outcome
-    from vaeaudit.report.junit import junit_xml
     from vaeaudit.report.markdown import result_markdown
-    from vaeaudit.report.verdict import print_verdict
+    from vaeaudit.report.verdict.junit import junit_xml
+    from vaeaudit.report.verdict.terminal import print_verdict
+    from vaeaudit.result.export import JUNIT, MARKDOWN
 
     print_verdict(verdict, result)
     if junit:

@@ -15,10 +15,10 @@ def policy(
     out: Annotated[Path | None, Option(help="A new file. Default: standard output.")] = None,
 ) -> None:
     """Write a starting policy, with limits a margin beyond a result's figures."""
-    from vaeaudit.export import POLICY
+    from vaeaudit.common.text import printable
     from vaeaudit.gate.starter import starting_policy
     from vaeaudit.result import load_result
-    from vaeaudit.text import printable
+    from vaeaudit.result.export import POLICY
 
     text = starting_policy(load_result(result).record, margin)
     if out:

@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from vaeaudit.engine.schedule import Progress
+    from vaeaudit.runtime.progress import Progress
 
 #: Seconds between two lines in a log. Some CI services stop a job that is silent for long.
 LOG_INTERVAL = 120

@@ -12,8 +12,8 @@ def report(
     markdown: Annotated[Path | None, Option(help="Write the figures as Markdown.")] = None,
 ) -> None:
     """Print a stored result again, or export it."""
-    from vaeaudit.export import MARKDOWN, PAGE
     from vaeaudit.result import load_result
+    from vaeaudit.result.export import MARKDOWN, PAGE
 
     if markdown:
         MARKDOWN.require_replaceable(markdown)

@@ -7,8 +7,8 @@ from typing import Annotated
 from vaeaudit.cli import options
 from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.options import MODEL, text_option
+from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
-from vaeaudit.text import printable
 
 
 def score(
@@ -44,9 +44,9 @@ def score(
     flags = dict(locals())
     if not (model and test and out):
         raise InputError("Give --model, the inputs to score as --test, and a new folder as --out.")
+    from vaeaudit.catalog.settings import DetectionSettings
+    from vaeaudit.common.validation import validated
     from vaeaudit.result.folder import require_free, write_text
-    from vaeaudit.settings import DetectionSettings
-    from vaeaudit.validation import validated
 
     settings = {name: flags[name] for name in DetectionSettings.model_fields}
     settings = {name: value for name, value in settings.items() if value is not None}
@@ -54,8 +54,8 @@ def score(
     require_free(out)
 
     from vaeaudit.adapters.registry import load_adapter
+    from vaeaudit.auditing import scoring
     from vaeaudit.cli.progress import shown_progress
-    from vaeaudit.engine import scoring
     from vaeaudit.report.scores import print_scores, render_scores_page
 
     loaded = load_adapter(

@@ -10,8 +10,8 @@ from typing import Any
 from vaeaudit.cli.exits import NoVerdict
 from vaeaudit.cli.repeats import Command
 from vaeaudit.errors import InputError
-from vaeaudit.export import JUNIT, MARKDOWN, is_stream
-from vaeaudit.report.no_verdict import no_verdict_junit, no_verdict_markdown
+from vaeaudit.report.verdict.missing import no_verdict_junit, no_verdict_markdown
+from vaeaudit.result.export import JUNIT, MARKDOWN, is_stream
 
 _STARTED = "It is still running, or was killed. See its log."
 _FILES = {"junit": (JUNIT, no_verdict_junit), "markdown": (MARKDOWN, no_verdict_markdown)}
@@ -79,7 +79,7 @@ def _named_in_config(config: Path) -> dict[str, str]:
     import yaml
 
     from vaeaudit.cli.config import option_name
-    from vaeaudit.validation import read_yaml
+    from vaeaudit.common.validation import read_yaml
 
     values: dict[Any, Any] = {}
     # A pipe can be read only once, and is left to the command.

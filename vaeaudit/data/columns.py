@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from vaeaudit.catalog.settings import DataSettings
+from vaeaudit.common.validation import suggestion
 from vaeaudit.data.source import counted, listed
 from vaeaudit.errors import InputError
-from vaeaudit.settings import DataSettings
-from vaeaudit.validation import suggestion
 
 
 def positions(count: int) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vaeaudit.adapter import Adapter
+from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.data.columns import positions
 from vaeaudit.data.formats import open_source
 from vaeaudit.data.inputs import Inputs, Space
@@ -28,24 +28,24 @@ from vaeaudit.data.space import (
     takes_images,
     within,
 )
+from vaeaudit.data.spec import InputSpec
 from vaeaudit.data.units import Moments
 from vaeaudit.errors import InputError
-from vaeaudit.settings import DataSettings
 
 
 class Dataset:
     """Inputs in a stable order. Only those that are taken get decoded and prepared."""
 
-    def __init__(self, adapter: Adapter, source: Source, name: str, space: Space) -> None:
+    def __init__(self, spec: InputSpec, source: Source, name: str, space: Space) -> None:
         #: The data as the user named it.
         self.name = name
         self.space = space
         self.source = source
         #: The inputs whose labels suit this set's role.
         self.kept = np.arange(len(source))
-        self._adapter = adapter
-        self._shape = tuple(adapter.input_shape)
-        self._prepare = Preparation(adapter, in_model_units=source.in_model_units)
+        self._spec = spec
+        self._shape = tuple(spec.input_shape)
+        self._prepare = Preparation(spec, in_model_units=source.in_model_units)
         # Marks and not counts, so that an input taken twice is counted once.
         self._changed: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(source), bool))
 
@@ -106,13 +106,13 @@ class Dataset:
             kept, source = source.rows_in(kept), source.table
         moments = Moments.of(self._values()), Moments.of(source.exact(kept))
         moved = anomalies._values() if anomalies else ()
-        self.space, notes = feature_space(self._adapter, settings, features, *moments, moved)
+        self.space, notes = feature_space(self._spec, settings, features, *moments, moved)
         self.source.notes += notes
 
     def _values(self) -> Iterator[Tensor]:
         """Yield the kept data, checked, with the features along the second axis."""
         source, space = self.source, self.space
-        if isinstance(source, Windows) and not has_own_prepare(self._adapter):
+        if isinstance(source, Windows) and not has_own_prepare(self._spec):
             # Each row once, however many windows hold it.
             low, high = space.low.flatten(1).amin(1), space.high.flatten(1).amax(1)
             rows = source.rows_in(self.kept)
@@ -125,47 +125,47 @@ class Dataset:
 
 
 def open_dataset(
-    adapter: Adapter, data: Any, settings: DataSettings, *, space: Space | None = None
+    spec: InputSpec, data: Any, settings: DataSettings, *, space: Space | None = None
 ) -> Dataset:
     """Open a path, a tensor, an array, a DataFrame, or a pair of inputs and labels.
 
     A second set for the same model passes the first one's `space`: it then keeps that set's
     scales and frozen features, and its columns are matched to that set's by name.
     """
-    dataset = open_unmeasured(adapter, data, settings, space=space)
+    dataset = open_unmeasured(spec, data, settings, space=space)
     if space is None:
         dataset.measure(settings)
     return dataset
 
 
 def open_unmeasured(
-    adapter: Adapter, data: Any, settings: DataSettings, *, space: Space | None = None
+    spec: InputSpec, data: Any, settings: DataSettings, *, space: Space | None = None
 ) -> Dataset:
     """Open data like `open_dataset`, with the range of its features but not yet their units."""
     is_path = isinstance(data, str | os.PathLike)
     name = os.fspath(data) if is_path else "data"
-    require_applicable(adapter, settings)
-    features = space.features if space else declared_features(adapter)
-    source = open_source(adapter, data, settings, features)
-    if takes_images(adapter):
-        own = image_space(adapter, in_model_units=source.in_model_units)
-        return Dataset(adapter, source, name, space or own)
+    require_applicable(spec, settings)
+    features = space.features if space else declared_features(spec)
+    source = open_source(spec, data, settings, features)
+    if takes_images(spec):
+        own = image_space(spec, in_model_units=source.in_model_units)
+        return Dataset(spec, source, name, space or own)
     if space is None:
         features = features or source.features
-        if features is None or len(features) != adapter.input_shape[0]:
-            features = positions(adapter.input_shape[0])
-        low, high = feature_range(adapter, settings, features)
+        if features is None or len(features) != spec.input_shape[0]:
+            features = positions(spec.input_shape[0])
+        low, high = feature_range(spec, settings, features)
         space = Space(low, high, torch.tensor(1.0), torch.tensor(False), features)
-    return Dataset(adapter, source, name, space)
+    return Dataset(spec, source, name, space)
 
 
-def require_applicable(adapter: Adapter, settings: DataSettings) -> None:
+def require_applicable(spec: InputSpec, settings: DataSettings) -> None:
     """Refuse the settings that would have no effect on this model's inputs."""
-    shape = tuple(adapter.input_shape)
-    if takes_images(adapter):
+    shape = tuple(spec.input_shape)
+    if takes_images(spec):
         unused = [name for name in DataSettings.model_fields if name != "normal_label"]
         purpose = "tables and series"
-    elif len(shape_in_data(adapter)) != 2 and not has_own_prepare(adapter):
+    elif len(shape_in_data(spec)) != 2 and not has_own_prepare(spec):
         unused, purpose = ["window", "stride"], "models whose input_shape is (channels, time)"
     else:
         return

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from vaeaudit.adapter import Adapter
+from vaeaudit.catalog.settings import ScoreSettings
+from vaeaudit.common.hashing import hash_array
 from vaeaudit.data.dataset import Dataset, require_applicable
 from vaeaudit.data.generated import NAME, generate, generated_space
 from vaeaudit.data.inputs import Draw, Inputs
 from vaeaudit.data.series import Windows
 from vaeaudit.data.sets import open_anomalies, open_sets
 from vaeaudit.data.source import counted
+from vaeaudit.data.spec import InputSpec
 from vaeaudit.errors import InputError
-from vaeaudit.hashing import hash_array
-from vaeaudit.settings import ScoreSettings
 
 
 def draw(
-    adapter: Adapter,
+    spec: InputSpec,
     data: Any,
     settings: ScoreSettings,
     *,
@@ -36,19 +36,19 @@ def draw(
     """
     seed = settings.seed
     if data is None:
-        require_applicable(adapter, settings)
-        space, notes = generated_space(adapter, settings)
+        require_applicable(spec, settings)
+        space, notes = generated_space(spec, settings)
         seen: set[str] = set()
         sets = []
         for role, count in enumerate((references, targets, calibration)):
-            inputs = generate(adapter, count, seed, role, space)
+            inputs = generate(spec, count, seed, role, space)
             sets.append(_subset(inputs, _unseen(inputs, seen)))
         if len(sets[0].names) + len(sets[1].names) < references + targets:
             raise InputError("The model generates the same input again and again. Give --data.")
         name, available = NAME, len(seen)
-        second = None if anomalies is None else open_anomalies(adapter, anomalies, settings, space)
+        second = None if anomalies is None else open_anomalies(spec, anomalies, settings, space)
     else:
-        opened = open_sets(adapter, data, anomalies, settings, anomalies=True)
+        opened = open_sets(spec, data, anomalies, settings, anomalies=True)
         dataset, second = opened.normal, opened.second
         assert dataset is not None
         picker = _Picker(dataset, seed)

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vaeaudit.adapter import Adapter
+from vaeaudit.catalog.settings import ScoreSettings
 from vaeaudit.data.columns import positions
 from vaeaudit.data.inputs import Inputs, Space
 from vaeaudit.data.source import chunks
 from vaeaudit.data.space import declared_features, feature_space, image_space, takes_images
+from vaeaudit.data.spec import InputSpec
 from vaeaudit.data.units import Moments
 from vaeaudit.errors import AdapterError, InputError
-from vaeaudit.settings import ScoreSettings
 
 NAME = "samples from the model's prior"
 
@@ -22,33 +22,33 @@ _ROLES = ("reference", "target", "calibration", "scale")
 _SAMPLES_FOR_SCALE = 1000
 
 
-def generated_space(adapter: Adapter, settings: ScoreSettings) -> tuple[Space, list[str]]:
+def generated_space(spec: InputSpec, settings: ScoreSettings) -> tuple[Space, list[str]]:
     """Return the space of generated inputs, and notes on it."""
-    if takes_images(adapter):
-        return image_space(adapter), []
-    samples = _samples(adapter, _SAMPLES_FOR_SCALE, settings.seed, _ROLES.index("scale"))
-    features = declared_features(adapter) or positions(adapter.input_shape[0])
-    return feature_space(adapter, settings, features, Moments.of([samples]))
+    if takes_images(spec):
+        return image_space(spec), []
+    samples = _samples(spec, _SAMPLES_FOR_SCALE, settings.seed, _ROLES.index("scale"))
+    features = declared_features(spec) or positions(spec.input_shape[0])
+    return feature_space(spec, settings, features, Moments.of([samples]))
 
 
-def generate(adapter: Adapter, count: int, seed: int, role: int, space: Space) -> Inputs:
+def generate(spec: InputSpec, count: int, seed: int, role: int, space: Space) -> Inputs:
     """Return `count` samples for role 0 (references), 1 (targets) or 2 (calibration)."""
     return Inputs(
-        _samples(adapter, count, seed, role).clamp(space.low, space.high),
+        _samples(spec, count, seed, role).clamp(space.low, space.high),
         [f"generated {_ROLES[role]} {index}" for index in range(count)],
         [None] * count,
     )
 
 
-def _samples(adapter: Adapter, count: int, seed: int, role: int) -> Tensor:
+def _samples(spec: InputSpec, count: int, seed: int, role: int) -> Tensor:
     state = np.random.SeedSequence([seed, role]).generate_state(1)
     generator = torch.Generator().manual_seed(int(state[0]))
-    values = torch.empty(count, *adapter.input_shape)
-    who = f"Adapter {type(adapter).__name__}"
+    values = torch.empty(count, *spec.input_shape)
+    who = f"Adapter {spec.name}"
     # Small batches, since a decoder's activations are hundreds of times larger than its output.
-    for run in chunks(count, math.prod(adapter.input_shape), limit=2**17):
+    for run in chunks(count, math.prod(spec.input_shape), limit=2**17):
         with torch.no_grad():
-            batch = adapter.sample(run.stop - run.start, generator)
+            batch = spec.sample(run.stop - run.start, generator)
         if batch is None:
             raise InputError(f"{who} cannot generate inputs. Give some with --data.")
         if batch.shape != values[run].shape:

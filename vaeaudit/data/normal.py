@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.data.labels import ANOMALOUS_WORDS, NORMAL_WORDS, Labels, meaning
 from vaeaudit.data.source import listed
 from vaeaudit.errors import InputError
-from vaeaudit.settings import DataSettings
 
 #: Pairs of labels that flag anomalies, either way round. The more usual normal one is first.
 _FLAGS = (("0", "1"), ("1", "-1"))

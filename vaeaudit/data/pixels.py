@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from vaeaudit.adapter import Adapter
-from vaeaudit.passes import device_of
+from vaeaudit.data.spec import InputSpec
 
 #: How far past black and white a resampling filter may ring, as a share of the way between.
 RINGING = 0.5
@@ -12,23 +11,23 @@ RINGING = 0.5
 _LARGE = (512, 512)
 
 
-def tried_prepare(adapter: Adapter, x: Tensor) -> Tensor | None:
+def tried_prepare(spec: InputSpec, x: Tensor) -> Tensor | None:
     """Return what `prepare` makes of the made-up input `x`, or None if it does not take it."""
     try:
         with torch.no_grad():
-            prepared = adapter.prepare(x.to(device_of(adapter), copy=True))
+            prepared = spec.prepare(x)
         return prepared.detach().to("cpu", torch.float32)
     except Exception:
         # If real inputs fail too, that error is shown.
         return None
 
 
-def probed_range(adapter: Adapter) -> tuple[Tensor, Tensor] | None:
+def probed_range(spec: InputSpec) -> tuple[Tensor, Tensor] | None:
     """Return the range of prepared images, or None if black and white do not span it."""
-    channels, *size = adapter.input_shape
+    channels, *size = spec.input_shape
     for sides in (size, _LARGE):
         speckle = torch.rand(channels, *sides, generator=torch.Generator().manual_seed(0)).round()
-        tried = (tried_prepare(adapter, x) for x in (0 * speckle, 0 * speckle + 1, speckle))
+        tried = (tried_prepare(spec, x) for x in (0 * speckle, 0 * speckle + 1, speckle))
         found = [x for x in tried if x is not None and x.ndim == 3 and x.numel()]
         if len(found) == 3 and {x.shape for x in found} == {(channels, *found[0].shape[1:])}:
             break
@@ -37,7 +36,7 @@ def probed_range(adapter: Adapter) -> tuple[Tensor, Tensor] | None:
     black, white, mixed = found
     low, high = black.minimum(white), black.maximum(white)
     # Padding looks the same in every image, and another image may have it elsewhere.
-    if low.shape != tuple(adapter.input_shape) or (low == high).any():
+    if low.shape != tuple(spec.input_shape) or (low == high).any():
         low, high = low.amin((1, 2), keepdim=True), high.amax((1, 2), keepdim=True)
     width = high - low
     spanned = (mixed - (low + high) / 2).abs() <= (0.5 + RINGING) * width

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from vaeaudit.adapter import Adapter
 from vaeaudit.data.pixels import RINGING
 from vaeaudit.data.source import Piece
 from vaeaudit.data.space import (
@@ -16,32 +15,32 @@ from vaeaudit.data.space import (
     valid_range,
     within,
 )
+from vaeaudit.data.spec import InputSpec
 from vaeaudit.errors import AdapterError, InputError
-from vaeaudit.passes import device_of
 
 # ITU-R BT.601, as in Pillow. Red has the rest.
 _LUMA_GREEN, _LUMA_BLUE = 0.587, 0.114
 
 
-def needs_stretch(adapter: Adapter) -> bool:
+def needs_stretch(spec: InputSpec) -> bool:
     """Say whether the model declares a range other than [0, 1] and does not scale to it itself."""
-    if has_own_prepare(adapter):
+    if has_own_prepare(spec):
         return False
-    low, high = valid_range(adapter)
+    low, high = valid_range(spec)
     return bool(((low != 0) | (high != 1)).any())
 
 
 class Preparation:
     """The steps between a decoded input and the model."""
 
-    def __init__(self, adapter: Adapter, *, in_model_units: bool) -> None:
-        self._adapter = adapter
-        self._shape = tuple(adapter.input_shape)
+    def __init__(self, spec: InputSpec, *, in_model_units: bool) -> None:
+        self._spec = spec
+        self._shape = tuple(spec.input_shape)
         self._in_model_units = in_model_units
-        self._low, self._high = valid_range(adapter)
-        self._may_ring = prepared_range(adapter) is not None
+        self._low, self._high = valid_range(spec)
+        self._may_ring = prepared_range(spec) is not None
         self._stretch = (
-            needs_stretch(adapter)
+            needs_stretch(spec)
             and not in_model_units
             and bool((self._high - self._low).isfinite().all())
         )
@@ -49,14 +48,14 @@ class Preparation:
     def __call__(self, x: Tensor, names: list[str]) -> Piece:
         """Return the batch `x`, whose inputs are called `names`, in the model's shape."""
         notes: list[str] = []
-        images = takes_images(self._adapter)
+        images = takes_images(self._spec)
         if images:
             if not self._in_model_units:
                 x = within(x, torch.tensor(0.0), torch.tensor(1.0), names, None)
             x = _with_channels(x, self._shape[0], names[0], notes)
-        elif x.shape[1:] == shape_in_data(self._adapter):
+        elif x.shape[1:] == shape_in_data(self._spec):
             x = x.reshape(len(x), *self._shape)
-        if has_own_prepare(self._adapter):
+        if has_own_prepare(self._spec):
             pairs = zip(x, names, strict=True)
             x = torch.cat([self._fit(self._own(*pair, notes), pair[1], notes) for pair in pairs])
         else:
@@ -79,10 +78,10 @@ class Preparation:
 
     def _own(self, x: Tensor, name: str, notes: list[str]) -> Tensor:
         """Return one input after the adapter's `prepare`, as a batch."""
-        who = f"Adapter {type(self._adapter).__name__}"
+        who = f"Adapter {self._spec.name}"
         try:
             with torch.no_grad():
-                prepared = self._adapter.prepare(x.to(device_of(self._adapter), copy=True))
+                prepared = self._spec.prepare(x)
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
         except Exception as error:
@@ -106,7 +105,7 @@ class Preparation:
         if found == self._shape:
             return x
         if (
-            takes_images(self._adapter)
+            takes_images(self._spec)
             and len(found) == 3
             and found[0] == self._shape[0]
             and all(found)

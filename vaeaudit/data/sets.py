@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from vaeaudit.adapter import Adapter
+from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.data.dataset import Dataset, open_unmeasured
 from vaeaudit.data.inputs import Space
 from vaeaudit.data.labels import Labels
 from vaeaudit.data.normal import Normality, normality
 from vaeaudit.data.source import chunks, counted, listed
+from vaeaudit.data.spec import InputSpec
 from vaeaudit.errors import InputError
-from vaeaudit.passes import device_of, infer
-from vaeaudit.settings import DataSettings
 
 #: Inputs of each kind on which a guess at the labels' meaning is tested, and the test's rate.
 _TRIED, _RATE = 60, 0.05
@@ -28,12 +27,12 @@ class Sets:
 
 
 def open_sets(
-    adapter: Adapter, data: Any, second: Any, settings: DataSettings, *, anomalies: bool = False
+    spec: InputSpec, data: Any, second: Any, settings: DataSettings, *, anomalies: bool = False
 ) -> Sets:
     """Open both in one space. `second` is test inputs or, if so marked, real `anomalies`."""
-    normal = None if data is None else open_unmeasured(adapter, data, settings)
+    normal = None if data is None else open_unmeasured(spec, data, settings)
     space = normal.space if normal else None
-    other = None if second is None else open_unmeasured(adapter, second, settings, space=space)
+    other = None if second is None else open_unmeasured(spec, second, settings, space=space)
     opened = [dataset for dataset in (normal, other) if dataset]
     if settings.label_column and not any(dataset.source.labels for dataset in opened):
         raise InputError(
@@ -47,23 +46,23 @@ def open_sets(
     if normal and (labels := normal.source.labels):
         _keep(normal, labels, found.normal_inputs(labels), "not labelled normal")
     if other and anomalies:
-        _keep_anomalies(adapter, other, found, normal)
+        _keep_anomalies(spec, other, found, normal)
     opened[0].measure(settings, other if anomalies else None)
     opened[-1].space = opened[0].space
     return Sets(normal, other, found)
 
 
-def open_anomalies(adapter: Adapter, data: Any, settings: DataSettings, space: Space) -> Dataset:
+def open_anomalies(spec: InputSpec, data: Any, settings: DataSettings, space: Space) -> Dataset:
     """Open real anomalies for an audit that has no normal data."""
-    dataset = open_unmeasured(adapter, data, settings, space=space)
+    dataset = open_unmeasured(spec, data, settings, space=space)
     found = normality(None, dataset.source.row_labels, settings)
     dataset.source.mark(found.normal)
-    _keep_anomalies(adapter, dataset, found, None)
+    _keep_anomalies(spec, dataset, found, None)
     return dataset
 
 
 def _keep_anomalies(
-    adapter: Adapter, dataset: Dataset, found: Normality, normal: Dataset | None
+    spec: InputSpec, dataset: Dataset, found: Normality, normal: Dataset | None
 ) -> None:
     if (labels := dataset.source.labels) is None:
         return
@@ -71,10 +70,10 @@ def _keep_anomalies(
         if normal is None:
             raise found.doubted("there is no --data to test that on")
         tried = np.concatenate([_some(np.flatnonzero(part)) for part in found.split(labels)])
-        usual = _errors(adapter, normal, _some(normal.kept))
+        usual = _errors(spec, normal, _some(normal.kept))
         unit = usual.mean(dim=0).clamp_min(1e-12)
         limit = (usual / unit).mean(dim=1).quantile(1 - _RATE)
-        alarms = ((_errors(adapter, dataset, tried) / unit).mean(dim=1) > limit).numpy()
+        alarms = ((_errors(spec, dataset, tried) / unit).mean(dim=1) > limit).numpy()
         found = found.tested(Labels(labels.codes[tried], labels.names), alarms, _RATE)
         dataset.source.mark(found.normal)
         labels = dataset.source.labels or labels
@@ -99,12 +98,12 @@ def _some(indices: np.ndarray) -> np.ndarray:
     return indices[:: -(-len(indices) // _TRIED)]
 
 
-def _errors(adapter: Adapter, dataset: Dataset, indices: np.ndarray) -> torch.Tensor:
+def _errors(spec: InputSpec, dataset: Dataset, indices: np.ndarray) -> torch.Tensor:
     """Return the squared error of each reconstruction, by feature or channel."""
     errors = []
-    for run in chunks(len(indices), int(np.prod(adapter.input_shape)), limit=2**15):
-        x = dataset.take(indices[run]).values.to(device_of(adapter))
+    for run in chunks(len(indices), int(np.prod(spec.input_shape)), limit=2**15):
+        x = dataset.take(indices[run]).values
         with torch.no_grad():
-            error = (infer(adapter, x).reconstruction() - x).square()
+            error = (spec.reconstruct(x) - x).square()
         errors.append(error.reshape(*x.shape[:2], -1).mean(dim=2).cpu())
     return torch.cat(errors)

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vaeaudit.adapter import Adapter
+from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.catalog.shapes import is_image
 from vaeaudit.data.columns import positions, require_column
 from vaeaudit.data.inputs import Space
 from vaeaudit.data.pixels import probed_range, tried_prepare
 from vaeaudit.data.source import listed
+from vaeaudit.data.spec import InputSpec
 from vaeaudit.data.units import Moments, constants_unit, gain_of_scale, require_resolved
 from vaeaudit.errors import AdapterError, InputError
-from vaeaudit.settings import DataSettings
 
 #: How far outside its range a pixel may lie, as a share of it: a step of float16 near 1.
 PIXEL_ROUNDING = 1e-3
@@ -25,72 +25,70 @@ _FEATURE_ROUNDING = 1e-6
 _AT_BOUNDS = 0.01
 
 
-def takes_images(adapter: Adapter) -> bool:
-    return is_image(adapter.input_shape)
+def takes_images(spec: InputSpec) -> bool:
+    return is_image(spec.input_shape)
 
 
-def has_own_prepare(adapter: Adapter) -> bool:
-    return getattr(adapter.prepare, "__func__", None) is not Adapter.prepare
+def has_own_prepare(spec: InputSpec) -> bool:
+    return spec.prepare is not None
 
 
-def shape_in_data(adapter: Adapter) -> tuple[int, ...]:
+def shape_in_data(spec: InputSpec) -> tuple[int, ...]:
     """Return `input_shape`, less the spare axis of a series that is laid out for Conv2d."""
-    shape = tuple(adapter.input_shape)
+    shape = tuple(spec.input_shape)
     return (shape[0], math.prod(shape[1:])) if len(shape) == 3 and not is_image(shape) else shape
 
 
-def valid_range(adapter: Adapter) -> tuple[Tensor, Tensor]:
+def valid_range(spec: InputSpec) -> tuple[Tensor, Tensor]:
     """Return the lowest and highest valid value, on the CPU, broadcastable to `input_shape`."""
-    return prepared_range(adapter) or _declared_range(adapter)
+    return prepared_range(spec) or _declared_range(spec)
 
 
-def prepared_range(adapter: Adapter) -> tuple[Tensor, Tensor] | None:
+def prepared_range(spec: InputSpec) -> tuple[Tensor, Tensor] | None:
     """Return the range from black to white, if the adapter's `prepare` shows one in its bounds."""
-    if not (takes_images(adapter) and has_own_prepare(adapter) and (seen := probed_range(adapter))):
+    if not (takes_images(spec) and has_own_prepare(spec) and (seen := probed_range(spec))):
         return None
-    (black, white), (low, high) = seen, _declared_range(adapter)
+    (black, white), (low, high) = seen, _declared_range(spec)
     gaps = torch.stack([black - low, high - white]) / (white - black)
     if (gaps.abs() <= _AT_BOUNDS).all():
         return low, high
-    if adapter.bounds is None:
+    if spec.bounds is None:
         return seen
     return (black.maximum(low), white.minimum(high)) if (gaps >= -_AT_BOUNDS).all() else None
 
 
-def _declared_range(adapter: Adapter) -> tuple[Tensor, Tensor]:
-    bounds = adapter.bounds
+def _declared_range(spec: InputSpec) -> tuple[Tensor, Tensor]:
+    bounds = spec.bounds
     if bounds is None:
-        bounds = (0.0, 1.0) if takes_images(adapter) else (-math.inf, math.inf)
+        bounds = (0.0, 1.0) if takes_images(spec) else (-math.inf, math.inf)
     if isinstance(bounds, Sequence | Tensor) and len(bounds) == 2:
-        low, high = (_declared(adapter, "bounds", limit) for limit in bounds)
+        low, high = (_declared(spec, "bounds", limit) for limit in bounds)
         if (low <= high).all():
             return low, high
-    raise AdapterError(
-        f"Adapter {type(adapter).__name__}: bounds must be (low, high), with low at most high."
-    )
+    raise AdapterError(f"Adapter {spec.name}: bounds must be (low, high), with low at most high.")
 
 
-def declared_features(adapter: Adapter) -> list[str] | None:
+def declared_features(spec: InputSpec) -> list[str] | None:
     """Return the adapter's `feature_names`, if it has any."""
-    names = getattr(adapter, "feature_names", None)
-    if names is None or takes_images(adapter):
+    names = getattr(spec, "feature_names", None)
+    if names is None or takes_images(spec):
         return None
-    if not len(names) == len(set(names)) == adapter.input_shape[0]:
+    if not len(names) == len(set(names)) == spec.input_shape[0]:
         raise AdapterError(
-            f"Adapter {type(adapter).__name__}: feature_names must hold "
-            f"{adapter.input_shape[0]} different names, one for each feature."
+            f"Adapter {spec.name}: feature_names must hold "
+            f"{spec.input_shape[0]} different names, one for each feature."
         )
     return [str(name) for name in names]
 
 
-def image_space(adapter: Adapter, *, in_model_units: bool = False) -> Space:
+def image_space(spec: InputSpec, *, in_model_units: bool = False) -> Space:
     """Return the space of images, whose unit is the way from black to white."""
-    low, high = valid_range(adapter)
+    low, high = valid_range(spec)
     width = high - low
-    if not width.isfinite().all() and (in_model_units or has_own_prepare(adapter)):
+    if not width.isfinite().all() and (in_model_units or has_own_prepare(spec)):
         cause = "the images are not in [0, 1]" if in_model_units else "prepare() does not show them"
         raise AdapterError(
-            f"Adapter {type(adapter).__name__}: a budget is a share of the way from black to "
+            f"Adapter {spec.name}: a budget is a share of the way from black to "
             f"white, but its bounds are infinite and {cause}. Set bounds to the values of black "
             "and white."
         )
@@ -100,7 +98,7 @@ def image_space(adapter: Adapter, *, in_model_units: bool = False) -> Space:
 
 
 def feature_range(
-    adapter: Adapter, settings: DataSettings, features: list[str]
+    spec: InputSpec, settings: DataSettings, features: list[str]
 ) -> tuple[Tensor, Tensor]:
     """Return the adapter's range, narrowed by the user's bounds."""
     limits = torch.tensor([[-math.inf, math.inf]]).repeat(len(features), 1)
@@ -109,9 +107,9 @@ def feature_range(
         where = slice(None) if name == "*" else require_column(name, features, "--bounds")
         limits[where, 0] = -math.inf if least is None else least
         limits[where, 1] = math.inf if most is None else most
-    low, high = valid_range(adapter)
-    low = low.maximum(_once_prepared(adapter, _along_features(adapter, limits[:, 0])))
-    high = high.minimum(_once_prepared(adapter, _along_features(adapter, limits[:, 1])))
+    low, high = valid_range(spec)
+    low = low.maximum(_once_prepared(spec, _along_features(spec, limits[:, 0])))
+    high = high.minimum(_once_prepared(spec, _along_features(spec, limits[:, 1])))
     if len(empty := (low > high).nonzero()):
         raise InputError(
             f"--bounds leaves no valid value for {features[empty[0, 0]]!r}. Write low:high, "
@@ -120,13 +118,13 @@ def feature_range(
     return low, high
 
 
-def _once_prepared(adapter: Adapter, limit: Tensor) -> Tensor:
+def _once_prepared(spec: InputSpec, limit: Tensor) -> Tensor:
     """Return a limit on the user's data as one on the values that the model gets."""
     bounded = limit.isfinite()
-    if not (has_own_prepare(adapter) and bounded.any()):
+    if not (has_own_prepare(spec) and bounded.any()):
         return limit
-    shape = tuple(adapter.input_shape)
-    one, other = (tried_prepare(adapter, limit.where(bounded, x).expand(shape)) for x in (1.0, 2.0))
+    shape = tuple(spec.input_shape)
+    one, other = (tried_prepare(spec, limit.where(bounded, x).expand(shape)) for x in (1.0, 2.0))
     # A `prepare` that makes other features has no limits but on those.
     if one is None or other is None or one.shape != shape:
         return limit
@@ -139,7 +137,7 @@ def _once_prepared(adapter: Adapter, limit: Tensor) -> Tensor:
 
 
 def feature_space(
-    adapter: Adapter,
+    spec: InputSpec,
     settings: DataSettings,
     features: list[str],
     data: Moments,
@@ -152,25 +150,25 @@ def feature_space(
     """
     frozen = torch.zeros(len(features), dtype=torch.bool)
     frozen[[require_column(name, features, "--frozen") for name in settings.frozen]] = True
-    own, stored = has_own_prepare(adapter), stored or data
+    own, stored = has_own_prepare(spec), stored or data
     constant = data.deviation == 0
-    if adapter.scale is None:
-        scale = _along_features(adapter, data.deviation)
+    if spec.scale is None:
+        scale = _along_features(spec, data.deviation)
         notes = ["Budgets are in standard deviations of the data."]
     else:
-        scale = _declared(adapter, "scale", adapter.scale)
+        scale = _declared(spec, "scale", spec.scale)
         notes = ["Budgets are in the units of the adapter's scaler."]
-        if own and (gain := gain_of_scale(_least(adapter, scale), stored, data)) is not None:
-            scale = scale * _along_features(adapter, gain)
+        if own and (gain := gain_of_scale(_least(spec, scale), stored, data)) is not None:
+            scale = scale * _along_features(spec, gain)
     usable = scale.isfinite() & (scale > 0)
-    unitless = (_least(adapter, usable) == 0) & ~frozen
+    unitless = (_least(spec, usable) == 0) & ~frozen
     if len(faulty := (unitless & ~constant).nonzero()):
         raise AdapterError(
-            f"Adapter {type(adapter).__name__}: the scale of {features[faulty[0, 0]]!r} is not a "
+            f"Adapter {spec.name}: the scale of {features[faulty[0, 0]]!r} is not a "
             "positive number. Mend the scale, or add the feature to --frozen."
         )
     spare = constants_unit(data, anomalies if unitless.any() else ()).where(unitless, 1.0)
-    scale = scale.where(usable, _along_features(adapter, spare))
+    scale = scale.where(usable, _along_features(spec, spare))
     if names := [f"{features[at]} = {spare[at]:.3g}" for at in unitless.nonzero()[:, 0]]:
         notes.append(f"Features that are constant in the data have these units: {listed(names)}.")
 
@@ -179,9 +177,9 @@ def feature_space(
         require_resolved(
             stored, stored.deviation, features if same else positions(len(stored.mean))
         )
-    require_resolved(data, _least(adapter, scale).masked_fill(frozen & constant, 0), features)
-    low, high = feature_range(adapter, settings, features)
-    return Space(low, high, scale, _along_features(adapter, frozen), features), notes
+    require_resolved(data, _least(spec, scale).masked_fill(frozen & constant, 0), features)
+    low, high = feature_range(spec, settings, features)
+    return Space(low, high, scale, _along_features(spec, frozen), features), notes
 
 
 def within(
@@ -220,26 +218,26 @@ def within(
     )
 
 
-def _least(adapter: Adapter, values: Tensor) -> Tensor:
+def _least(spec: InputSpec, values: Tensor) -> Tensor:
     """Return each feature's smallest entry of `values`, which broadcast to the input's shape."""
-    return values.expand(tuple(adapter.input_shape)).reshape(adapter.input_shape[0], -1).amin(1)
+    return values.expand(tuple(spec.input_shape)).reshape(spec.input_shape[0], -1).amin(1)
 
 
-def _along_features(adapter: Adapter, values: Tensor) -> Tensor:
-    return values.reshape(-1, *[1] * (len(adapter.input_shape) - 1))
+def _along_features(spec: InputSpec, values: Tensor) -> Tensor:
+    return values.reshape(-1, *[1] * (len(spec.input_shape) - 1))
 
 
-def _declared(adapter: Adapter, member: str, declared: Any) -> Tensor:
+def _declared(spec: InputSpec, member: str, declared: Any) -> Tensor:
     """Return a number, a value for each feature, or a full tensor, ready to broadcast."""
-    shape = tuple(adapter.input_shape)
+    shape = tuple(spec.input_shape)
     try:
         values = torch.as_tensor(declared).detach().to("cpu", torch.float32)
         if values.shape == shape[:1]:
-            values = _along_features(adapter, values)
+            values = _along_features(spec, values)
         values.expand(shape)
     except (RuntimeError, TypeError, ValueError) as error:
         raise AdapterError(
-            f"Adapter {type(adapter).__name__}: {member} does not fit inputs of shape {shape}. "
+            f"Adapter {spec.name}: {member} does not fit inputs of shape {shape}. "
             f"Use a number, or a tensor of {shape[0]} values."
         ) from error
     return values

@@ -1,1 +1,1 @@
-"""Anomaly detection: what a decoder that gives only a mean says about an input."""
+"""Anomaly scores, the detector, and its curves."""

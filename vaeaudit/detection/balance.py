@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from vaeaudit.adapter import Adapter
-from vaeaudit.batching import Batches, Columns
 from vaeaudit.detection.readings import BernoulliReading
-from vaeaudit.passes import as_gaussian, flat, infer, likelihood
-from vaeaudit.randomness import generator_for
+from vaeaudit.model.adapter import Adapter
+from vaeaudit.model.pipeline import as_gaussian, flat, infer, likelihood
+from vaeaudit.runtime.batching import Batches, Columns
+from vaeaudit.runtime.randomness import generator_for
 
 #: Decodings of each input. A mirrored pair of draws takes two, and two more for each latent.
 _DECODINGS = 36

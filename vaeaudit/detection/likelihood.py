@@ -6,12 +6,13 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-from vaeaudit.adapter import Adapter
-from vaeaudit.batching import Batches, Columns
 from vaeaudit.data.space import valid_range
 from vaeaudit.detection.balance import Balance, balance
 from vaeaudit.detection.readings import BernoulliReading
-from vaeaudit.passes import decoded, flat, infer
+from vaeaudit.model.adapter import Adapter
+from vaeaudit.model.pipeline import decoded, flat, infer
+from vaeaudit.model.spec import input_spec
+from vaeaudit.runtime.batching import Batches, Columns
 
 #: How far from 1 the weight of a loss may be, as a factor. The other's is then over 2 away.
 _WEIGHT_TOLERANCE = 1.25
@@ -45,7 +46,7 @@ def gives_mean_only(adapter: Adapter, x: Tensor) -> bool:
 
 def unit_range(adapter: Adapter, device: torch.device) -> BernoulliReading:
     """Return the Bernoulli on the adapter's bounds, with 0 and 1 for those that are open."""
-    low, high = (limit.to(device) for limit in valid_range(adapter))
+    low, high = (limit.to(device) for limit in valid_range(input_spec(adapter)))
     return BernoulliReading(low.nan_to_num(neginf=0.0), high.nan_to_num(posinf=1.0))
 
 
@@ -63,7 +64,7 @@ def weighed(adapter: Adapter, x: Tensor, batches: Batches) -> Columns:
     found, finding, bernoulli = None, Finding.OUT_OF_RANGE, False
     if fits_in(unit, x) and fits_in(unit, mean) and cut_off.float().mean() <= _STRAY:
         found = balance(adapter, x, unit, batches)
-        bounded = all(limit.isfinite().all() for limit in valid_range(adapter))
+        bounded = all(limit.isfinite().all() for limit in valid_range(input_spec(adapter)))
         finding, bernoulli = _verdict(found, bounded=bounded)
     return {
         "finding": torch.tensor([int(finding)]),

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from vaeaudit.catalog.settings import MAX_INPUTS
 from vaeaudit.errors import InputError
-from vaeaudit.gate.baseline import require_comparable, require_same_detector
 from vaeaudit.gate.default import default_rules
 from vaeaudit.gate.paired import Pairs, Worsening, worsening
 from vaeaudit.gate.policy import CLEAN, Limit, Policy, Scope, Subject, Tolerance
 from vaeaudit.gate.verdict import Outcome, Row, Verdict
 from vaeaudit.gate.wording import number, setting
 from vaeaudit.result import Result
-from vaeaudit.result.record import Check, Record, Summary
-from vaeaudit.settings import MAX_INPUTS
+from vaeaudit.result.comparable import require_comparable, require_same_detector
+from vaeaudit.result.record import CheckResult, Record, Summary
 
 _PAIR = ["reference", "target"]
 _DETECTOR_ATTACKS = ("stealth", "conceal")
@@ -257,7 +257,7 @@ def _described(subject: Subject) -> str:
     return f"{subject.metric.label} ({subject.metric.meaning})"
 
 
-def _failure(check: Check) -> str:
+def _failure(check: CheckResult) -> str:
     return f"The audit's check '{check.name}' failed: {check.detail}"
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from vaeaudit.gate.policy import Subject, Tolerance
 from vaeaudit.gate.verdict import Outcome
-from vaeaudit.metrics.intervals import Design, Interval, Z, around, error_of, student
+from vaeaudit.stats.intervals import Design, Interval, Z, around, error_of, student
 
 #: Added to a divergence before its logarithm, so that 0 against 0 is no change.
 DIVERGENCE_FLOOR = 1e-6

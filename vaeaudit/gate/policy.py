@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from vaeaudit.catalog.settings import Attack, Norm, Number, Radius
+from vaeaudit.common.validation import read_yaml, suggestion, validated
 from vaeaudit.errors import InputError
 from vaeaudit.result.catalog import CLEAN_METRICS, CONTROLS, METRICS, Metric
 from vaeaudit.result.record import Case
-from vaeaudit.settings import Attack, Norm, Number, Radius
-from vaeaudit.validation import read_yaml, suggestion, validated
 
 MAX_RULES = 1000
 #: Radii this close are one, so that a printed 0.03137 names 8/255.

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import yaml
 
+from vaeaudit.common.text import printable
+from vaeaudit.common.validation import validated
 from vaeaudit.errors import InputError
 from vaeaudit.gate.default import default_rules
 from vaeaudit.gate.judge import require_real_inputs
 from vaeaudit.gate.policy import CLEAN, Scope, Subject, Tolerance
 from vaeaudit.result.record import Figure, Record
-from vaeaudit.text import printable
-from vaeaudit.validation import validated
 
 #: The least margin, for a figure at or near 0.
 _LEAST_MARGIN = 0.001

@@ -1,1 +1,1 @@
-"""What is measured: divergence of codes, similarity of inputs, anomaly scores, statistics."""
+"""Files of metrics, found by their `METRICS`. None imports torch: the gate reads them."""

@@ -1,18 +1,18 @@
 """report.html: one page that needs no network and runs no script."""
 
 from vaeaudit.gate.verdict import Verdict
-from vaeaudit.report import cases
-from vaeaudit.report.damage import damage
-from vaeaudit.report.detection import detection
 from vaeaudit.report.document import Facts
-from vaeaudit.report.examples import galleries
-from vaeaudit.report.features import leaned_on
-from vaeaudit.report.findings import conclusion, warnings
 from vaeaudit.report.formatting import number
-from vaeaudit.report.latent import latent_space
-from vaeaudit.report.overview import overview
-from vaeaudit.report.page import render
-from vaeaudit.report.radius import against_radius, smallest_by_input
+from vaeaudit.report.render.html import render
+from vaeaudit.report.sections import cases
+from vaeaudit.report.sections.damage import damage
+from vaeaudit.report.sections.detection import detection
+from vaeaudit.report.sections.examples import galleries
+from vaeaudit.report.sections.features import leaned_on
+from vaeaudit.report.sections.findings import conclusion, warnings
+from vaeaudit.report.sections.latent import latent_space
+from vaeaudit.report.sections.overview import overview
+from vaeaudit.report.sections.radius import against_radius, smallest_by_input
 from vaeaudit.result import Result
 from vaeaudit.result.record import Record
 

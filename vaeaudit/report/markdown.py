@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from vaeaudit.common.text import printable
 from vaeaudit.gate.verdict import Outcome, Verdict
 from vaeaudit.gate.wording import setting
-from vaeaudit.report.comparison import MAIN_METRICS
+from vaeaudit.report.compare.figures import MAIN_METRICS
 from vaeaudit.report.formatting import counted, format_of, with_interval
-from vaeaudit.report.markup import code_span, escaped
+from vaeaudit.report.render.markdown import code_span, escaped
 from vaeaudit.result import Result
 from vaeaudit.result.catalog import CLEAN_METRICS, METRICS
 from vaeaudit.result.record import Figure, Record
-from vaeaudit.text import printable
 
 _MARKS = {Outcome.PASSED: "✅", Outcome.FAILED: "❌", Outcome.INCONCLUSIVE: "⚠️"}
 

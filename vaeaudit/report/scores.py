@@ -3,8 +3,6 @@
 import numpy as np
 from rich.console import Console
 
-from vaeaudit.report.console import print_sections
-from vaeaudit.report.detection import detector_facts
 from vaeaudit.report.document import (
     Banner,
     Block,
@@ -18,7 +16,9 @@ from vaeaudit.report.document import (
     Table,
 )
 from vaeaudit.report.formatting import counted, interval, number, percent, similarity
-from vaeaudit.report.overview import model_text
+from vaeaudit.report.render.terminal import print_sections
+from vaeaudit.report.sections.detection import detector_facts
+from vaeaudit.report.sections.overview import model_text
 from vaeaudit.result.scoring import Evaluation, Scoring
 
 
@@ -32,7 +32,7 @@ def print_scores(scoring: Scoring, console: Console | None = None) -> None:
 
 
 def render_scores_page(scoring: Scoring) -> str:
-    from vaeaudit.report.page import render
+    from vaeaudit.report.render.html import render
 
     opening = [*_warnings(scoring), _conclusion(scoring)]
     return render("scores.html", scoring=scoring, opening=opening, sections=_details(scoring))

@@ -2,14 +2,14 @@
 
 from rich.console import Console
 
-from vaeaudit.report.console import print_sections
-from vaeaudit.report.damage import damage
-from vaeaudit.report.detection import detection
 from vaeaudit.report.document import Section
-from vaeaudit.report.features import leaned_on
-from vaeaudit.report.findings import conclusion, warnings
-from vaeaudit.report.overview import overview
-from vaeaudit.report.radius import against_radius
+from vaeaudit.report.render.terminal import print_sections
+from vaeaudit.report.sections.damage import damage
+from vaeaudit.report.sections.detection import detection
+from vaeaudit.report.sections.features import leaned_on
+from vaeaudit.report.sections.findings import conclusion, warnings
+from vaeaudit.report.sections.overview import overview
+from vaeaudit.report.sections.radius import against_radius
 from vaeaudit.result import Result
 
 

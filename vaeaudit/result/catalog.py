@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from vaeaudit.metrics.intervals import POSITIVE, SHARE, UNBOUNDED, Bounds
+from vaeaudit.stats.intervals import POSITIVE, SHARE, UNBOUNDED, Bounds
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ import pandas as pd
 import safetensors.numpy
 from pydantic import ValidationError
 
+from vaeaudit.common.hashing import hash_path
+from vaeaudit.common.text import spreadsheet_cell
 from vaeaudit.errors import InputError
-from vaeaudit.hashing import hash_path
 from vaeaudit.result import format1
 from vaeaudit.result.folder import (
     AUDIT_FILES,
@@ -31,7 +32,6 @@ from vaeaudit.result.folder import (
 )
 from vaeaudit.result.record import FORMAT_VERSION, Record
 from vaeaudit.result.result import Result
-from vaeaudit.text import spreadsheet_cell
 
 #: Columns that hold whole numbers and may be empty.
 WHOLE_NUMBERS = {"target": "Int64", "start": "Int64"}

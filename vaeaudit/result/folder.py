@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from vaeaudit.common.hashing import hash_path
 from vaeaudit.errors import InputError
-from vaeaudit.export import PAGE
-from vaeaudit.hashing import hash_path
+from vaeaudit.result.export import PAGE
 
 REPORT = "report.json"
 SAMPLES = "samples.csv"

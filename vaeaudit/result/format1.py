@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.result.record import Figure
 from vaeaudit.result.result import Result, rows_of
 
 
 def migrated(fields: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of report.json with what format 2 added."""
-    return fields | {"search_version": 1 if fields["environment"]["vaeaudit"] == "0.1.0" else 2}
+    return fields | {
+        "search_version": 1 if fields["environment"]["vaeaudit"] == "0.1.0" else 2,
+        "attacks": {s["attack"]: ATTACKS[s["attack"]].info for s in fields["summaries"]},
+    }
 
 
 def contradictions(result: Result) -> Iterator[str]:

@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from vaeaudit.settings import Settings
+from vaeaudit.catalog.attack import AttackInfo
+from vaeaudit.catalog.settings import Settings
 
 #: Goes up, with a migration like `format1.py`, when a stored field changes its name or meaning.
 FORMAT_VERSION = 2
@@ -62,7 +63,7 @@ class Summary(Case):
     auroc: Estimate | None
 
 
-class Check(Part):
+class CheckResult(Part):
     """One test of the audit itself. If it failed, the figures it covers are only a lower bound
     on the damage."""
 
@@ -135,7 +136,7 @@ class Clean(Part):
     active_units: int
 
 
-class Detector(Part):
+class DetectorInfo(Part):
     """The alarm: an input is anomalous if its score is above the threshold."""
 
     score: str
@@ -167,9 +168,11 @@ class Record(Part):
     data: DataInfo
     inputs: list[InputInfo]
     clean: Clean
-    detector: Detector | None
+    detector: DetectorInfo | None
+    #: What each attack and control of `summaries` is, by name.
+    attacks: dict[str, AttackInfo]
     summaries: list[Summary]
-    checks: list[Check]
+    checks: list[CheckResult]
     #: Package versions and the device.
     environment: dict[str, str]
     #: Seconds by phase.
@@ -182,7 +185,7 @@ class Record(Part):
         """Whether no check failed."""
         return all(check.status != "failed" for check in self.checks)
 
-    def doubts(self, case: Case | None) -> list[Check]:
+    def doubts(self, case: Case | None) -> list[CheckResult]:
         """Return the failed checks that cover `case`, or with None the clean figures."""
         covering = (None, case and case.case())
         return [c for c in self.checks if c.status == "failed" and c.case in covering]

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from vaeaudit.catalog.settings import DetectionSettings
+from vaeaudit.common.text import spreadsheet_cell
 from vaeaudit.result.folder import publish, require_free
-from vaeaudit.result.record import FORMAT_VERSION, Detector, Estimate, ModelInfo, Part
-from vaeaudit.settings import DetectionSettings
-from vaeaudit.text import spreadsheet_cell
+from vaeaudit.result.record import FORMAT_VERSION, DetectorInfo, Estimate, ModelInfo, Part
 
 RECORD = "scores.json"
 SCORES = "scores.csv"
@@ -48,7 +48,7 @@ class Scoring(Part):
     data: str | None
     test: str
     notes: list[str]
-    detector: Detector
+    detector: DetectorInfo
     #: Test inputs, those above the threshold, and those whose score is not finite, which count
     #: as above it.
     inputs: int

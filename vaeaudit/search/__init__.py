@@ -1,1 +1,1 @@
-"""The one search, and what helps it over slopes that a model hides."""
+"""The one search: a threat model, an objective, the ascent, and its mending."""

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, Normal
 from torch.nn import functional
 
-from vaeaudit.adapter import Adapter
 from vaeaudit.adapters.checkpoint import read_checkpoint
 from vaeaudit.adapters.nvae.config import Config, config_in
 from vaeaudit.adapters.nvae.folding import load_folded
 from vaeaudit.adapters.nvae.likelihoods import gaussian, likelihood
 from vaeaudit.adapters.nvae.network import Network
 from vaeaudit.adapters.weights import read_weights, weights_in
+from vaeaudit.model.adapter import Adapter
 
 #: Most pixels generated at once: the decoder's memory grows with them.
 SAMPLING_PIXELS = 2**15

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from vaeaudit.adapters.nvae.cells import OPERATIONS
 from vaeaudit.adapters.nvae.datasets import DATASETS, Dataset
+from vaeaudit.common.validation import suggestion, validated
 from vaeaudit.errors import InputError
-from vaeaudit.validation import suggestion, validated
 
 #: Most cells and flow steps in a network. The largest published one has 220.
 MAX_CELLS = 4096

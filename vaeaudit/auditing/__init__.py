@@ -1,0 +1,1 @@
+"""Plan an audit, run it, and sum it up. Nothing here prints."""

@@ -1,0 +1,199 @@
+"""Put a model to the test that a stored result records."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vaeaudit.adapters.identity import declares_range
+from vaeaudit.auditing.originals import (
+    Original,
+    are_same,
+    clean_inputs,
+    preparations,
+    read_originals,
+    rebased,
+    stored_originals,
+)
+from vaeaudit.catalog.settings import DataSettings, Settings
+from vaeaudit.catalog.shapes import is_image
+from vaeaudit.common.validation import validated
+from vaeaudit.data.inputs import Draw, Inputs, Space
+from vaeaudit.data.space import has_own_prepare, image_space, valid_range
+from vaeaudit.errors import InputError
+from vaeaudit.model.adapter import Adapter
+from vaeaudit.model.spec import input_spec
+from vaeaudit.result import Result
+from vaeaudit.result.comparable import require_same_budget, require_same_effort
+from vaeaudit.result.record import SEARCH_VERSION, Record
+
+#: Settings that belong to the machine, and those that chose the stored inputs.
+_LOCAL = {"device", "batch_size"}
+_OF_THE_INPUTS = (*DataSettings.model_fields, "seed", "references", "targets", "calibration")
+#: How the notes of format 1 begin that tell of a step after decoding.
+_CONVERSION = re.compile(r"(Anomalies: )?(Scaled from|Cropped|Converted|Resized|Removed the alpha)")
+_NEW_BASELINE = "If the change is meant, audit with --data alone and make that the new baseline."
+
+
+def settings_like(baseline: Result, given: dict[str, Any]) -> Settings:
+    """Return the baseline's settings with `given` on top, if that still makes a fair test."""
+    stored = baseline.record.settings
+    settings = validated(Settings, stored.model_dump(exclude=_LOCAL) | given)
+    for name in _OF_THE_INPUTS:
+        if getattr(settings, name) != getattr(stored, name):
+            flag = "--" + name.replace("_", "-")
+            raise InputError(
+                f"{flag} differs from the baseline's, whose stored inputs are reused. Drop it."
+            )
+    require_same_budget(settings, stored)
+    require_same_effort(settings, stored)
+    return settings
+
+
+def draw_like(
+    baseline: Result,
+    adapter: Adapter,
+    data: Any,
+    anomalies: Any,
+    draw_from: Callable[[Any, Any], Draw],
+) -> tuple[Draw, list[Original]]:
+    """Return the baseline's inputs and threat model, if `adapter` prepares the same inputs.
+
+    `draw_from` draws from data and anomalies with the baseline's settings.
+    """
+    _require_same_shapes(baseline.record, adapter)
+    stored = _stored_draw(baseline)
+    wanted = _in_range_of(adapter, stored)
+    if data is not None:
+        return _redrawn(baseline.record, adapter, wanted, draw_from(data, anomalies))
+    if stored.generated and anomalies is None and not has_own_prepare(input_spec(adapter)):
+        return wanted, []
+    originals = stored_originals(baseline) or _unconverted(baseline.record, stored)
+    if originals and anomalies is None:
+        old, new = clean_inputs(stored), clean_inputs(wanted)
+        prepare = preparations(adapter)
+        for original in originals:
+            if not original.becomes(old, new, prepare, wanted.space):
+                raise InputError(
+                    f"This model prepares {original.name} differently from the baseline's, so "
+                    "they cannot be compared. Check the adapter's prepare() and bounds. "
+                    f"{_NEW_BASELINE}"
+                )
+        return wanted, rebased(originals, old, new)
+
+    if stored.generated:
+        raise InputError(
+            "The baseline was made from generated inputs, on which neither --anomalies nor the "
+            "adapter's prepare() can be checked. Make a new baseline with --data."
+        )
+    if os.path.exists(stored.name):  # noqa: PTH110 (never raises)
+        with suppress(InputError):
+            fresh = draw_from(stored.name, anomalies)
+            return _redrawn(baseline.record, adapter, wanted, fresh)
+    raise InputError(
+        "The baseline's inputs must be drawn again to check this run against them, and "
+        f"{stored.name} does not give them here. Name the baseline's data with --data."
+    )
+
+
+def _require_same_shapes(record: Record, adapter: Adapter) -> None:
+    features = record.data.features
+    for what, theirs, ours in (
+        ("input shape", record.model.input_shape, tuple(adapter.input_shape)),
+        ("number of latent groups", len(record.model.latents), adapter.groups),
+        ("features", features, list(adapter.feature_names or ()) or features),
+    ):
+        if theirs != ours:
+            raise InputError(
+                f"The baseline's model has the {what} {theirs}, and this one {ours}, so they "
+                "cannot be compared. Make a new baseline, or check --size."
+            )
+
+
+def _stored_draw(baseline: Result) -> Draw:
+    record, tensors = baseline.record, baseline.tensors()
+    clean, calibration = (torch.tensor(tensors[name]) for name in ("clean", "calibration"))
+
+    def with_role(role: str) -> Inputs:
+        rows = [row for row, info in enumerate(record.inputs) if info.role == role]
+        chosen = [record.inputs[row] for row in rows]
+        return Inputs(clean[rows], [i.name for i in chosen], [i.label for i in chosen])
+
+    count, anomalies = len(calibration), with_role("anomaly")
+    limits = {name: torch.tensor(tensors[name]) for name in ("low", "high", "scale", "frozen")}
+    return Draw(
+        references=with_role("reference"),
+        targets=with_role("target"),
+        calibration=Inputs(calibration, [""] * count, [None] * count),
+        space=Space(**limits, features=record.data.features),
+        name=record.data.name,
+        available=record.data.available,
+        notes=record.data.notes,
+        generated=record.data.generated,
+        anomalies=anomalies if anomalies.names else None,
+    )
+
+
+def _in_range_of(adapter: Adapter, stored: Draw) -> Draw:
+    """Return the same inputs for `adapter`, which may declare another range for images."""
+    if is_image(adapter.input_shape):
+        old, new = stored.space, image_space(input_spec(adapter))
+        factor = (new.high - new.low) / (old.high - old.low)
+        differs = ((old.low != new.low) | (old.high != new.high)).any()
+
+        def moved(inputs: Inputs) -> Inputs:
+            values: Tensor = new.low + (inputs.values - old.low) * factor
+            return replace(inputs, values=values.clamp(new.low, new.high))
+
+        if differs and declares_range(adapter) and (factor.isfinite() & (factor > 0)).all():
+            stored = replace(
+                stored,
+                references=moved(stored.references),
+                targets=moved(stored.targets),
+                calibration=moved(stored.calibration),
+                anomalies=stored.anomalies and moved(stored.anomalies),
+            )
+        stored = replace(stored, space=new)
+    clean = clean_inputs(stored)
+    if not torch.equal(clean.clamp(*valid_range(input_spec(adapter))), clean):
+        raise InputError(
+            "The baseline's inputs are outside this model's range. Check the adapter's prepare() "
+            f"and bounds. {_NEW_BASELINE}"
+        )
+    return stored
+
+
+def _unconverted(record: Record, stored: Draw) -> list[Original]:
+    """Return the stored inputs of format 1 as their own originals, if its notes allow that."""
+    if record.format_version > 1 or stored.generated or any(map(_CONVERSION.match, stored.notes)):
+        return []
+    if stored.space.frozen.any() and not is_image(record.model.input_shape):
+        # It froze constant features unasked, and only the data can give them a scale.
+        return []
+    clean = clean_inputs(stored)
+    in_model_units = bool(clean.min() < 0 or clean.max() > 1)
+    return [Original(row, i.name, None, in_model_units) for row, i in enumerate(record.inputs)]
+
+
+def _redrawn(
+    record: Record, adapter: Adapter, wanted: Draw, fresh: Draw
+) -> tuple[Draw, list[Original]]:
+    """Return `wanted` and the originals of `fresh`, if the two hold the same inputs."""
+    for role in ("references", "targets", "calibration", "anomalies"):
+        ours, theirs = getattr(fresh, role), getattr(wanted, role)
+        if ours and not (theirs and are_same(ours.values, theirs.values, wanted.space)):
+            flag = "--anomalies" if role == "anomalies" else "--data"
+            raise InputError(
+                f"The {role} that this model gets from {flag} are not the baseline's, which came "
+                f"from {wanted.name}. Give the same data, and check the adapter's prepare() and "
+                f"bounds. {_NEW_BASELINE}"
+            )
+    if record.search_version != SEARCH_VERSION:
+        wanted = replace(wanted, space=fresh.space, notes=fresh.notes)
+    originals = read_originals(adapter, fresh)
+    return wanted, rebased(originals, clean_inputs(fresh), clean_inputs(wanted))

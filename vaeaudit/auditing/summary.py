@@ -1,0 +1,125 @@
+"""Reduce rows to figures with intervals."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from vaeaudit.result.catalog import AIMED_AT_THRESHOLD, METRICS, Metric
+from vaeaudit.result.record import Case, Estimate, Figure, Summary
+from vaeaudit.stats.intervals import (
+    POSITIVE,
+    Design,
+    Interval,
+    mean_interval,
+    rate_interval,
+)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """What the draw of inputs decides, besides the references and targets of the rows."""
+
+    #: The label of each clean input, as a number.
+    labels: np.ndarray | None = None
+    #: The 95% interval of a threshold that was set on calibration inputs.
+    thresholds: tuple[float, float] | None = None
+    #: The 95% interval of the spread that `mean_shift` is divided by, as multiples of it.
+    spread: tuple[float, float] | None = None
+
+    def design(self, references: np.ndarray, targets: np.ndarray | None = None) -> Design:
+        labels = None if self.labels is None else self.labels[references]
+        return Design.of(references, targets, labels)
+
+    def design_of(self, rows: pd.DataFrame) -> Design:
+        """Return the design of rows of samples.csv."""
+        targets = rows["target"].to_numpy(dtype=float, na_value=-1).astype(int)
+        return self.design(rows["reference"].to_numpy(dtype=int), targets)
+
+
+def spread_range(means: np.ndarray, design: Design) -> tuple[float, float] | None:
+    """Return `Sampling.spread` for codes with these `means`, shape (inputs, latents)."""
+    squares = np.square(means - means.mean(axis=0)).sum(axis=1)
+    variance, low, high = mean_interval(squares, design, POSITIVE)
+    if not (low and high and low > 0):
+        return None
+    return (low / variance) ** 0.5, (high / variance) ** 0.5
+
+
+def alarms(rows: pd.DataFrame, threshold: float) -> dict[str, pd.Series]:
+    """Return the columns that depend on the threshold."""
+
+    def above(scores: pd.Series) -> pd.Series:
+        # A score that is not finite is no evidence either way.
+        return (scores > threshold).astype(float).where(np.isfinite(scores))
+
+    detected = above(rows["anomaly_score"])
+    return {
+        "detected": detected,
+        "detected_before": above(rows["anomaly_score_before"]),
+        "undetected_omega": rows["omega"] * (1 - detected),
+    }
+
+
+def figures(
+    table: pd.DataFrame, units: np.ndarray | Design, known: Mapping[str, Metric]
+) -> dict[str, Figure]:
+    """Sum up the finite values of each known column. `units` tells which rows are alike."""
+    design = units if isinstance(units, Design) else Design.of(units)
+    found = {}
+    for name, metric in known.items():
+        values = table[name].to_numpy(dtype=float) if name in table else np.zeros(0)
+        if (finite := np.isfinite(values)).any():
+            values = values[finite]
+            mean, low, high = (
+                rate_interval(values, design[finite])
+                if metric.rate
+                else mean_interval(values, design[finite], metric.bounds)
+            )
+            worst = values.min() if metric.worse == "low" else values.max()
+            median = float(np.median(values))
+            found[name] = Figure(mean=mean, low=low, high=high, median=median, worst=worst)
+    return found
+
+
+def summarise(
+    case: Case, rows: pd.DataFrame, auroc: Estimate | None, sampling: Sampling | None = None
+) -> Summary:
+    counted = rows[rows["counted"]]
+    groups = [name for name in rows if str(name).startswith("omega_group_")] or ["omega"]
+    return Summary(
+        **case.model_dump(),
+        rows=len(rows),
+        figures=_case_figures(case, counted, sampling or Sampling()),
+        omega_sum=_finite(rows["omega"].sum(min_count=1)),
+        omega_all_starts=_finite(rows["omega"].mean()),
+        omega_groups=[_finite(counted[name].mean()) for name in groups],
+        auroc=auroc,
+    )
+
+
+def _case_figures(case: Case, rows: pd.DataFrame, sampling: Sampling) -> dict[str, Figure]:
+    """Return the figures of `rows`, allowing for the errors that all of them share."""
+    found = figures(rows, sampling.design_of(rows), METRICS)
+
+    def widen(name: str, *ends: float) -> None:
+        if figure := found.get(name):
+            interval = Interval(figure.mean, figure.low, figure.high)
+            _, low, high = interval.widened(*ends, bounds=METRICS[name].bounds)
+            found[name] = figure.model_copy(update={"low": low, "high": high})
+
+    if sampling.spread and "mean_shift" in found:
+        widen("mean_shift", *(found["mean_shift"].mean / factor for factor in sampling.spread))
+    if "undetected_omega" in found and found["detected"].mean == 1:
+        # That every row was detected does not show that every other would be.
+        widen("undetected_omega", found["omega"].mean * (1 - (found["detected"].low or 0)))
+    if sampling.thresholds and case.attack not in AIMED_AT_THRESHOLD:
+        lower, higher = (alarms(rows, threshold) for threshold in sampling.thresholds)
+        for name in lower:
+            widen(name, lower[name].mean(), higher[name].mean())
+    return found
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None

@@ -1,0 +1,66 @@
+"""How far the code moved."""
+
+from functools import partial
+
+from vaeaudit.catalog.metric import Metric
+
+_divergence = partial(Metric, kind="divergence", main=False, order=10)
+
+METRICS = [
+    _divergence(
+        "omega",
+        "Ω",
+        "SKL between the codes of x_a and x_r",
+        "high",
+        measure=lambda seen: seen.divergence.sum(dim=1),
+        main=True,
+        tolerance={"by": "10%"},
+    ),
+    _divergence(
+        "omega_per_dim",
+        "Ω per latent",
+        "Ω over the number of attacked latents",
+        "high",
+        measure=lambda seen: seen.divergence.mean(dim=1),
+    ),
+    _divergence(
+        "omega_8bit",
+        "Ω at 8 bits",
+        "Ω after rounding x_a as a PNG would",
+        "high",
+        measure=lambda seen: seen.code_in_8_bits and seen.code_in_8_bits.distance(seen.clean_code),
+    ),
+    Metric(
+        "mean_shift",
+        "Mean shift",
+        "shift of the code's mean, in units of the clean codes' spread",
+        "high",
+        measure=lambda seen: seen.in_spreads(seen.code, seen.clean_code),
+        main=False,
+        order=10,
+    ),
+    _divergence(
+        "target_skl",
+        "SKL to target",
+        "SKL between the codes of x_a and x_t",
+        "low",
+        measure=lambda seen: seen.target_code and seen.code.distance(seen.target_code),
+    ),
+    _divergence(
+        "target_skl_before",
+        "SKL to target, before",
+        "SKL between x_r and x_t",
+        None,
+        measure=lambda seen: seen.target_code and seen.clean_code.distance(seen.target_code),
+    ),
+    Metric(
+        "active_units",
+        "Active units",
+        "latents that the encoder uses",
+        "low",
+        of="clean",
+        whole_set=True,
+        main=False,
+        order=90,
+    ),
+]

@@ -1,0 +1,112 @@
+"""The interface between a VAE and the audit."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution, Normal
+
+from vaeaudit.errors import AdapterError
+
+Bounds = tuple[float | Tensor, float | Tensor]
+
+
+class Adapter(nn.Module):
+    """A VAE as the audit sees it. Every tensor is float32 with the batch first.
+
+    A single-level VAE sets `input_shape` and writes `encode` and `decode`. A hierarchical one
+    sets `groups` and writes the top-down members in place of `encode`. The audit only calls
+    those members; their defaults describe a single-level VAE as the one-group case.
+    """
+
+    #: (channels, height, width) for images, (features,) for rows, (channels, time) for windows.
+    input_shape: tuple[int, ...]
+    #: Lowest and highest valid input value. None is [0, 1] for images and no limit otherwise.
+    bounds: Bounds | None = None
+    #: Spread of each feature in the model's own scaler: the unit of budgets on data that is
+    #: not images. None is the standard deviation of the data.
+    scale: Tensor | None = None
+    #: Names along the first axis of an input that is not an image. A table's columns are then
+    #: matched by name and not by position.
+    feature_names: Sequence[str] | None = None
+    #: Number of latent groups, counted from the top.
+    groups: int = 1
+    #: Sentences about the model or its preparation, for the report.
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def recognises(cls, model: str) -> bool:
+        """Say whether this adapter reads `model`, so that users need no `--adapter`."""
+        return False
+
+    def encode(self, x: Tensor) -> Normal:
+        """Return the posterior q(z|x), without sampling."""
+        raise AdapterError(
+            f"Adapter {type(self).__name__} has no encode(). Add one that returns a "
+            "torch.distributions.Normal."
+        )
+
+    def decode(self, z: Tensor) -> Tensor | Distribution:
+        """Return p(x|z), or only its mean. A hierarchical adapter gets its last state."""
+        raise AdapterError(
+            f"Adapter {type(self).__name__} has no decode(). Add one that returns the mean "
+            "input or a Distribution over inputs."
+        )
+
+    def prior(self) -> Distribution:
+        """Return p(z), without a batch axis. Scalar parameters stand for every latent."""
+        return Normal(0.0, 1.0)
+
+    def prepare(self, x: Tensor) -> Tensor:
+        """Crop, resize or scale one input, without batch axis, once and outside the attack.
+
+        A filter that the deployed model applies to every input belongs in `encode`: here it would
+        never meet an attacked one. `x` is on the adapter's device. An image arrives in [0, 1] at
+        its own size, with the model's channels. If it still has another size afterwards, it is
+        resized and centre-cropped to `input_shape`.
+        """
+        return x
+
+    def sample(self, count: int, generator: torch.Generator) -> Tensor | None:
+        """Generate inputs for an audit without data, or return None if the model cannot."""
+        from vaeaudit.model.pipeline import generate
+
+        return generate(self, count, generator)
+
+    def score(self, x: Tensor) -> Tensor | None:
+        """Return the model's own anomaly score, shape (batch,), high for anomalies."""
+        return None
+
+    def bottom_up(self, x: Tensor) -> Sequence[Tensor]:
+        """Return what each group's posterior needs to know of `x`, top group first."""
+        posterior = self.encode(x)
+        if not isinstance(posterior, Normal):
+            raise AdapterError(
+                f"Adapter {type(self).__name__}: encode() returned a {type(posterior).__name__}. "
+                "Return torch.distributions.Normal(mean, standard_deviation)."
+            )
+        return [torch.stack([posterior.loc, posterior.scale], dim=1)]
+
+    def top(self, batch: int) -> Tensor:
+        """Return the state in which the top-down pass starts."""
+        return torch.empty(batch, 0)
+
+    def group_prior(self, group: int, state: Tensor) -> Distribution:
+        """Return the prior of `group`, given the groups above it."""
+        return self.prior()
+
+    def group_posterior(self, group: int, state: Tensor, feature: Tensor) -> Normal:
+        """Return the posterior of `group` before any flow. `feature` is from `bottom_up`."""
+        mean, std = feature.unbind(dim=1)
+        return Normal(mean, std)
+
+    def flow(self, group: int, u: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Return a posterior draw after the flows and their log-determinant, shape (batch,).
+
+        None means that the group has no flow.
+        """
+        return None
+
+    def advance(self, group: int, state: Tensor, z: Tensor) -> Tensor:
+        """Return the state after `group` took the value `z`."""
+        return z

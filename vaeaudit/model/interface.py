@@ -1,0 +1,150 @@
+"""Refuse an adapter whose declarations, types or shapes break the interface."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import NoReturn
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Normal
+
+from vaeaudit.adapters.checkpoint import require_memory
+from vaeaudit.adapters.loading import users_code
+from vaeaudit.data.space import valid_range
+from vaeaudit.errors import AdapterError
+from vaeaudit.model.adapter import Adapter
+from vaeaudit.model.pipeline import device_of, likelihood
+from vaeaudit.model.spec import input_spec
+
+#: Above this many values an input, the trial batch holds one input and not two.
+_LARGE_INPUT = 3 * 128 * 128
+
+
+def require_interface(adapter: Adapter) -> None:
+    """Raise AdapterError unless one small batch goes through `adapter` with the right shapes.
+
+    Values are not judged: NaN, randomness and missing gradients all pass.
+    """
+    _require_declarations(adapter)
+    low, high = valid_range(input_spec(adapter))
+    count = 1 if math.prod(adapter.input_shape) > _LARGE_INPUT else 2
+    x = torch.full((count, *adapter.input_shape), 0.5).clamp(low, high).to(device_of(adapter))
+    with on_trial(adapter), torch.no_grad():
+        state = _require_latents(adapter, x)
+        with users_code(f"Adapter {type(adapter).__name__}: decode()"):
+            mean = likelihood(adapter, state).mean
+    if mean.shape != x.shape:
+        _refuse(
+            adapter,
+            f"decode() gave the shape {tuple(mean.shape)} for inputs of shape {tuple(x.shape)}. "
+            "Reshape its output to (batch, *input_shape).",
+        )
+
+
+@contextmanager
+def on_trial(adapter: Adapter) -> Iterator[None]:
+    """Run `adapter` as an audit does, in eval mode, and leave its mode as it was."""
+    modes = [(module, module.training) for module in adapter.modules()]
+    validating = Distribution._validate_args
+    adapter.eval()
+    # Otherwise a NaN raises inside torch.distributions before anything can name it.
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(validating)
+        for module, training in modes:
+            module.training = training
+
+
+def _require_declarations(adapter: Adapter) -> None:
+    if not isinstance(adapter, Adapter):
+        raise AdapterError(
+            f"Expected an instance of a vaeaudit.Adapter subclass, not a {type(adapter).__name__}. "
+            "Wrap the network in one, or call vaeaudit.load_adapter(model)."
+        )
+    shape = getattr(adapter, "input_shape", None)
+    if not (isinstance(shape, tuple) and 1 <= len(shape) <= 3 and all(map(_is_count, shape))):
+        _refuse(
+            adapter,
+            f"input_shape is {shape!r}. Set it to a tuple without the batch axis: "
+            "(channels, height, width), (features,) or (channels, time).",
+        )
+    require_memory(4 * math.prod(shape), f"One input of shape {shape}")
+    if not _is_count(adapter.groups):
+        _refuse(adapter, f"groups is {adapter.groups!r}. Set it to the number of latent groups.")
+    if isinstance(adapter.notes, str):
+        _refuse(adapter, "notes is one string. Make it a list of sentences.")
+
+
+def _require_latents(adapter: Adapter, x: Tensor) -> Tensor:
+    """Go down through every group, and return the state that the decoder gets."""
+    name = type(adapter).__name__
+    encoder = "encode()" if type(adapter).bottom_up is Adapter.bottom_up else "bottom_up()"
+    given = x.clone()
+    with users_code(f"Adapter {name}: {encoder}, on a float32 batch of shape {tuple(x.shape)},"):
+        features = adapter.bottom_up(given)
+        if len(features) != adapter.groups:
+            _refuse(
+                adapter,
+                f"groups is {adapter.groups}, but {encoder} gave {len(features)} features. Make "
+                "bottom_up() return a list with one tensor for each group.",
+            )
+    if not torch.equal(given, x):
+        _refuse(adapter, f"{encoder} changes its input in place. Write x = x * 2, not x *= 2.")
+    with users_code(f"Adapter {name}: the top-down pass"):
+        state = adapter.top(len(x))
+        for group, feature in enumerate(features):
+            posterior = adapter.group_posterior(group, state, feature)
+            source = encoder if encoder == "encode()" else f"group_posterior({group})"
+            _require_posterior(adapter, posterior, source, len(x))
+            _require_prior(adapter, adapter.group_prior(group, state), posterior.loc)
+            z = posterior.loc
+            if flowed := adapter.flow(group, z):
+                z, log_determinant = flowed
+                if z.shape != posterior.loc.shape or log_determinant.shape != (len(x),):
+                    _refuse(adapter, "flow() must keep the shape of u and add a (batch,) tensor.")
+            state = adapter.advance(group, state, z)
+    return state
+
+
+def _require_posterior(adapter: Adapter, posterior: object, source: str, batch: int) -> None:
+    if not isinstance(posterior, Normal):
+        _refuse(
+            adapter,
+            f"{source} returned a {type(posterior).__name__}. Return "
+            "torch.distributions.Normal(mean, standard_deviation).",
+        )
+    if posterior.loc.ndim < 2 or len(posterior.loc) != batch:
+        _refuse(
+            adapter,
+            f"{source} gave a posterior of shape {tuple(posterior.loc.shape)} for a batch of "
+            f"{batch}. Give mean and standard deviation the shape (batch, latents), batch first.",
+        )
+
+
+def _require_prior(adapter: Adapter, prior: object, z: Tensor) -> None:
+    if not isinstance(prior, Distribution):
+        _refuse(adapter, f"the prior is a {type(prior).__name__}. Return a torch Distribution.")
+    shape = prior.batch_shape + prior.event_shape
+    if not _broadcasts(shape, z.shape):
+        _refuse(
+            adapter,
+            f"the prior has the shape {tuple(shape)}, but the latents have {tuple(z.shape[1:])}. "
+            "Give it their shape, or scalar parameters.",
+        )
+
+
+def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    sides = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(side in (1, full) for side, full in sides)
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, Integral) and int(value) > 0
+
+
+def _refuse(adapter: Adapter, fault: str) -> NoReturn:
+    raise AdapterError(f"Adapter {type(adapter).__name__}: {fault}")

@@ -1,0 +1,160 @@
+"""Several stored results, lined up figure by figure."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+
+from vaeaudit.common.text import printable, spreadsheet_cell
+from vaeaudit.common.validation import suggestion
+from vaeaudit.errors import InputError
+from vaeaudit.gate.policy import CLEAN, WHOLE_SET
+from vaeaudit.result import Result, load_result
+from vaeaudit.result import comparable as baseline
+from vaeaudit.result.catalog import CLEAN_METRICS, METRICS
+from vaeaudit.result.folder import REPORT
+from vaeaudit.result.record import Case, Estimate, Record
+
+MAX_RESULTS = 200
+MAIN_METRICS = (
+    "omega",
+    *(f"{score}_{of}" for score in ("msssim", "rmse") for of in ("input", "recon", "target")),
+    "detected",
+)
+LABELS = {name: metric.label for name, metric in (CLEAN_METRICS | METRICS | WHOLE_SET).items()}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One result of a comparison."""
+
+    #: The end of its folder's path, as far as that tells it from the others.
+    name: str
+    result: Result
+    x: float | None
+
+    @property
+    def record(self) -> Record:
+        return self.result.record
+
+    def figures(self, case: Case | None) -> dict[str, Estimate]:
+        """Return what was measured for `case`, or with None on clean inputs."""
+        if case is None:
+            units = Estimate(mean=self.record.clean.active_units, low=None, high=None)
+            return {**self.record.clean.figures, "active_units": units}
+        for summary in self.record.summaries:
+            if summary.case() == case:
+                return {**summary.figures, **({"auroc": summary.auroc} if summary.auroc else {})}
+        return {}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    entries: tuple[Entry, ...]
+    metrics: tuple[str, ...]
+    x_label: str
+
+    @classmethod
+    def of(cls, paths: Sequence[Path], *, metrics: str | None, x: str | None, x_label: str) -> Self:
+        """Load results. `metrics` and `x` are comma-separated, as the user gave them."""
+        if not 2 <= len(paths) <= MAX_RESULTS:
+            raise InputError(
+                f"Give from 2 to {MAX_RESULTS} results to compare. `vaeaudit report` shows one."
+            )
+        places = [None] * len(paths) if x is None else _numbers(x, len(paths))
+        wanted = (*MAIN_METRICS, "msssim", "rmse") if metrics is None else _metrics(metrics)
+        entries = map(Entry, _names(paths), map(load_result, paths), places)
+        return cls(tuple(entries), wanted, printable(x_label))
+
+    @property
+    def cases(self) -> list[Case]:
+        """Every attack and setting that some result has, an attack's settings together."""
+        cases = {s.case(): None for entry in self.entries for s in entry.record.summaries}
+        attacks = [case.attack for case in cases]
+        return sorted(cases, key=lambda c: (attacks.index(c.attack), c.norm, c.radius, c.k_a))
+
+    @property
+    def hierarchical(self) -> bool:
+        return any(len(entry.record.model.latents) > 1 for entry in self.entries)
+
+    def measured(self, case: Case | None) -> list[str]:
+        """Return the wanted metrics that some result has for `case`."""
+        found = {name for entry in self.entries for name in entry.figures(case)}
+        return [name for name in self.metrics if name in found]
+
+    def caveats(self) -> list[str]:
+        """Say in which ways each result was not put to the same test as the first."""
+        first, *others = self.entries
+        return [
+            f"{entry.name} is not comparable with {first.name}. They differ in {found}."
+            for entry in others
+            if (found := "; ".join(_differences(entry.result, first.result)))
+        ]
+
+    def to_csv(self) -> str:
+        """Return every figure in long form."""
+        rows = [
+            {
+                "result": spreadsheet_cell(entry.name),
+                "model": spreadsheet_cell(entry.record.model.name),
+                "x": entry.x,
+                **(case.model_dump() if case else {"attack": CLEAN}),
+                "metric": name,
+                "conclusive": not entry.record.doubts(case),
+                **estimate.model_dump(),
+            }
+            for entry in self.entries
+            for case in (*self.cases, None)
+            for name, estimate in entry.figures(case).items()
+        ]
+        table = pd.DataFrame(rows).astype({"k_a": "Int64"})
+        return table.to_csv(index=False, lineterminator="\n")
+
+
+def _differences(result: Result, first_result: Result) -> Iterator[str]:
+    one, first = result.record, first_result.record
+    yield from baseline.version_differences(one, first)
+    yield from baseline.input_differences(result, first_result)
+    yield from baseline.budget_differences(one.settings, first.settings)
+    yield from baseline.feature_differences(result, first_result)
+    yield from baseline.detector_differences(one, first)
+    if lacks := ", ".join(baseline.effort_shortfalls(one.settings, first.settings)):
+        yield f"effort, which is less ({lacks})"
+    if lacks := ", ".join(baseline.effort_shortfalls(first.settings, one.settings)):
+        yield f"effort, which is more (the first has {lacks})"
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    absolute = (Path(os.path.normpath(path.absolute())) for path in paths)
+    folders = [path.parent if path.name == REPORT else path for path in absolute]
+    for depth in itertools.count(1):
+        names = ["/".join(folder.parts[-depth:]) for folder in folders]
+        if len(set(names)) == len(set(folders)):
+            break
+    return [printable(name) for name in names]
+
+
+def _numbers(text: str, count: int) -> list[float]:
+    try:
+        numbers = [float(part) for part in text.split(",")]
+    except ValueError:
+        numbers = []
+    if len(numbers) != count or not all(map(math.isfinite, numbers)):
+        raise InputError(
+            f"Cannot use {text!r} as --x. Give {count} numbers with commas between them, one for "
+            "each result in order."
+        )
+    return numbers
+
+
+def _metrics(text: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(part.strip().lower() for part in text.split(",")))
+    for name in names:
+        if name not in LABELS:
+            raise InputError(f"There is no metric {name!r}. {suggestion(name, LABELS)}")
+    return names

@@ -1,0 +1,64 @@
+"""Results side by side in the terminal."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from vaeaudit.common.text import printable
+from vaeaudit.gate.policy import CLEAN
+from vaeaudit.gate.wording import setting
+from vaeaudit.report.compare.figures import LABELS, Comparison, Entry
+from vaeaudit.report.formatting import format_of, with_interval
+from vaeaudit.report.render.terminal import open_console
+from vaeaudit.report.sections.cases import DOUBTED, DOUBTED_MEANS
+from vaeaudit.result.record import Case
+
+#: Characters for the names of figures, and for a result without and with its intervals.
+_LABEL_WIDTH, _NARROW, _WIDE = 26, 10, 26
+
+
+def print_comparison(comparison: Comparison, console: Console | None = None) -> None:
+    """Print a column for each result, in as many tables as the width asks for."""
+    console = console or open_console()
+    entries = comparison.entries
+    room = console.width - _LABEL_WIDTH
+    intervals = len(entries) * _WIDE <= room
+    across = max(1, room // _NARROW)
+    for entry in entries:
+        place = "" if entry.x is None else f" ({comparison.x_label} = {entry.x:g})"
+        model = printable(entry.record.model.name)
+        console.print(Text.assemble((entry.name, "bold"), f"{place}: {model}"))
+    for start in range(0, len(entries), across):
+        console.print(_table(comparison, entries[start : start + across], intervals))
+    means = "Means with 95% intervals." if intervals else "Means; --csv has their intervals."
+    console.print(Text(means, "dim"))
+    if not all(entry.record.conclusive for entry in entries):
+        console.print(Text(DOUBTED_MEANS, "yellow"))
+    for caveat in comparison.caveats():
+        console.print(Text(printable(caveat), "yellow"))
+
+
+def _table(comparison: Comparison, entries: Sequence[Entry], intervals: bool) -> Table:
+    columns = (Column(Text(entry.name), justify="right", overflow="fold") for entry in entries)
+    labels = Column(max_width=_LABEL_WIDTH - 2, overflow="fold")
+    table = Table(labels, *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for case in (*comparison.cases, None):
+        if names := comparison.measured(case):
+            where = f" {setting(case, groups=comparison.hierarchical)}" if case else ""
+            table.add_row(Text.assemble((case.attack if case else CLEAN, "bold"), where))
+        for name in names:
+            cells = (_cell(entry, case, name, intervals) for entry in entries)
+            table.add_row(Text(f"  {LABELS[name]}"), *cells)
+    return table
+
+
+def _cell(entry: Entry, case: Case | None, name: str, intervals: bool) -> Text:
+    estimate = entry.figures(case).get(name)
+    if estimate is None:
+        return Text("–", "dim")
+    write = format_of(name)
+    text = with_interval(estimate, write) if intervals else write(estimate.mean)
+    return Text(text + DOUBTED, "yellow") if entry.record.doubts(case) else Text(text)

@@ -1,0 +1,1 @@
+"""Draw a report's blocks for the terminal, a page or Markdown."""

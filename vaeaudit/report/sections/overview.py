@@ -1,0 +1,72 @@
+"""What was audited, and how the model does when nobody attacks it."""
+
+from collections import Counter
+
+from vaeaudit.report.document import Facts, Section
+from vaeaudit.report.formatting import (
+    NORMS,
+    counted,
+    format_of,
+    number,
+    radius_text,
+    with_interval,
+)
+from vaeaudit.report.sections import cases
+from vaeaudit.report.sections.findings import check_lines
+from vaeaudit.result.catalog import CLEAN_METRICS
+from vaeaudit.result.record import ModelInfo, Record
+
+
+def overview(record: Record) -> Section:
+    rows = [
+        ("Model", model_text(record.model)),
+        ("Data", _data(record)),
+        ("Budget", _budget(record)),
+        ("Clean", _clean(record)),
+        ("Checks", _check_tally(record)),
+        *(("Mended", line) for line in check_lines(record, "mended")),
+        *(("Note", note) for note in record.model.notes + record.data.notes),
+    ]
+    return Section("What was audited", [Facts(rows)])
+
+
+def model_text(model: ModelInfo) -> str:
+    latents = counted(sum(model.latents), "latent")
+    if len(model.latents) > 1:
+        latents += f" in {len(model.latents)} groups"
+    shape = "×".join(map(str, model.input_shape))
+    return f"{model.name}: {counted(model.parameters, 'parameter')}, {latents}, input shape {shape}"
+
+
+def _check_tally(record: Record) -> str:
+    statuses = Counter(check.status for check in record.checks)
+    return ", ".join(f"{count} {status}" for status, count in statuses.most_common()) or "none"
+
+
+def _data(record: Record) -> str:
+    data, roles = record.data, Counter(info.role for info in record.inputs)
+    drawn = [counted(roles[role], role) for role in ("reference", "target") if roles[role]]
+    text = (
+        f"samples from the model's prior: {' and '.join(drawn)}"
+        if data.generated
+        else f"{data.name}: {' and '.join(drawn) or 'none'} of {counted(data.available, 'input')}"
+    )
+    return text + (f"; real anomalies: {roles['anomaly']}" if roles["anomaly"] else "")
+
+
+def _budget(record: Record) -> str:
+    radii = cases.radii(record)
+    text = f"{NORMS[record.settings.norm]} radius {', '.join(map(radius_text, radii))}"
+    changes = [cases.mean_of(s, "rms_change") for s in record.summaries if s.radius == radii[-1]]
+    change = max(filter(None, changes), default=0.0)
+    unit = "per pixel value" if cases.is_image(record) else "per value, in standardised units"
+    reach = "up to " if len(radii) > 1 else ""
+    return f"{text}: an RMS change of {reach}{number(change)} {unit}"
+
+
+def _clean(record: Record) -> str:
+    metric = cases.likeness(record)
+    figure = record.clean.figures.get(metric)
+    quality = with_interval(figure, format_of(metric)) if figure else "not finite"
+    active = f"{record.clean.active_units:,} of {sum(record.model.latents):,} latents active"
+    return f"reconstruction {CLEAN_METRICS[metric].label} {quality}; {active}"

@@ -1,0 +1,157 @@
+"""The one search: projected ascent with a step size, a best point and a stop for each sample."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vaeaudit.model.pipeline import flat
+from vaeaudit.search.objective import Objective
+from vaeaudit.search.schedules import StepSchedule
+from vaeaudit.search.threat import Memory, Region
+
+_SHORTEST_WINDOW = 4
+_SHORTEST_STEP = 1e-6
+_TIE = 1e-5
+
+
+@dataclass
+class Found:
+    """The best point of each sample."""
+
+    delta: Tensor
+    gain: Tensor
+    #: Gradients spent.
+    steps: Tensor
+    #: Some gradient was not 0.
+    sloped: Tensor
+    #: Every gain and gradient was finite.
+    finite: Tensor
+
+    @staticmethod
+    def at(delta: Tensor) -> "Found":
+        """Return `delta` as a point that nothing is known of."""
+        count = len(delta)
+        return Found(
+            delta=delta.clone(),
+            gain=delta.new_full((count,), -torch.inf),
+            steps=delta.new_zeros(count, dtype=torch.int64),
+            sloped=delta.new_zeros(count, dtype=torch.bool),
+            finite=delta.new_ones(count, dtype=torch.bool),
+        )
+
+    def __getitem__(self, rows: Tensor) -> "Found":
+        return Found(**{name: values[rows] for name, values in vars(self).items()})
+
+    def improve(self, rows: Tensor, further: "Found") -> None:
+        """Replace `rows` by a search that went on from them."""
+        self.delta[rows], self.gain[rows] = further.delta, further.gain
+        self.steps[rows] += further.steps
+        self.sloped[rows] |= further.sloped
+        self.finite[rows] &= further.finite
+
+
+def search(
+    objective: Objective,
+    region: Region,
+    rows: Tensor,
+    start: Tensor,
+    *,
+    steps: Tensor,
+    pace: StepSchedule,
+    goal: Tensor | None = None,
+) -> Found:
+    """Climb `objective` from the allowed δ `start`, for at most `steps` steps a sample.
+
+    `rows` are the samples' numbers for the objective. A sample also stops at its `goal`.
+    """
+    count = len(rows)
+    found = Found.at(start)
+    history: list[Tensor] = []
+    best_gradient = torch.zeros_like(start)
+    live = torch.arange(count, device=rows.device)
+    delta = start
+    memory: Memory = ()
+    size = start.new_full((count,), pace.first_step)
+    previous = found.gain.clone()
+    while True:
+        step = len(history)
+        gain, gradient = objective.slopes(region.inputs(delta), rows[live])
+        gradient = flat(gradient * region.space.scale)
+        steepest = gradient.abs().amax(dim=1)
+        sound = gain.isfinite() & steepest.isfinite()
+        better = gain.isfinite() & (gain > found.gain[live])
+        found.delta[live[better]] = delta[better]
+        found.gain[live[better]] = gain[better]
+        found.steps[live] = step
+        found.sloped[live] |= steepest > 0
+        found.finite[live] &= sound
+        history.append(found.gain.clone())
+
+        best = found.gain[live]
+        size = pace.next_size(size, sound & (gain > previous), step, steps[live])
+        # A budget may be far wider than the hill. A move that lost most of the gain is undone.
+        overshot = ~sound | (best - gain > 0.5 * best.abs())
+        if overshot.any():
+            size = torch.where(overshot, size / 2, size)
+            delta = torch.where(overshot[:, None], found.delta[live], delta)
+            gradient = torch.where(overshot[:, None], best_gradient[live], gradient)
+        best_gradient[live[better & sound]] = gradient[better & sound]
+
+        going = step < steps[live]
+        slack = pace.tolerance * best.abs()
+        if pace.tolerance and step:
+            promised = (gradient * (region.furthest(gradient) - delta)).sum(dim=1)
+            # A lower point may be level too, and says nothing of the best one.
+            going &= (promised >= pace.promise * slack) | (best - gain > slack)
+        if pace.tolerance and step >= pace.annealing + _SHORTEST_WINDOW:
+            window = max(_SHORTEST_WINDOW, (step - pace.annealing) // 3)
+            rising = best - history[-1 - window][live] > slack
+            # While the step is too long to stay near the best point, no rise proves nothing.
+            bouncing = (best - gain > 3 * slack) & (size > _SHORTEST_STEP)
+            going &= rising | bouncing
+        if goal is not None:
+            going &= best < goal[live]
+        if pace.rivals > 1:
+            going &= _in_the_race(found.gain, pace.rivals, step // pace.first_heat)[live]
+        previous = torch.where(overshot, best, gain)
+        if not going.all():
+            if not going.any():
+                return found
+            kept = going.nonzero()[:, 0]
+            live, region, delta, gradient = live[kept], region[kept], delta[kept], gradient[kept]
+            size, previous, overshot = size[kept], previous[kept], overshot[kept]
+            memory = tuple(part[kept] for part in memory)
+
+        moved, kept_memory = region.step(delta, gradient, size[:, None], memory, pace)
+        if memory and overshot.any():
+            moved[overshot], fresh = region[overshot].step(
+                delta[overshot], gradient[overshot], size[overshot, None], (), pace
+            )
+            for part, reset in zip(kept_memory, fresh, strict=True):
+                part[overshot] = reset
+        delta, memory = moved, kept_memory
+
+
+def strongest(gains: Tensor, rivals: int) -> Tensor:
+    """Return the index in `gains` of the best of each run of `rivals`."""
+    firsts = torch.arange(0, len(gains), rivals, device=gains.device)
+    return firsts + _standings(gains, rivals)[:, 0]
+
+
+def _standings(gains: Tensor, rivals: int) -> Tensor:
+    """Return each run of `rivals` as numbers within it, the strongest first.
+
+    Opposite starts tie on a symmetric model. The earlier one wins, and not the batch's rounding.
+    """
+    gains = gains.view(-1, rivals)
+    handicap = 1 - _TIE * torch.arange(rivals, device=gains.device) * gains.sign()
+    ranked = (gains * handicap).nan_to_num(-torch.inf)
+    return ranked.argsort(dim=1, descending=True, stable=True)
+
+
+def _in_the_race(gains: Tensor, rivals: int, laps: int) -> Tensor:
+    heats = laps.bit_length()
+    places = _standings(gains, rivals).argsort(dim=1)
+    return places.flatten() < math.ceil(rivals / 2**heats)

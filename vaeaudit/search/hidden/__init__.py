@@ -1,0 +1,1 @@
+"""Find the damage that a model's gradient does not point to."""

@@ -1,0 +1,186 @@
+"""Threat models: the perturbations that an attacker may add to each input.
+
+A perturbation δ is flat, (batch, values), and in the units of the budget: x_a = x + δ·scale.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from vaeaudit.data.inputs import Space
+from vaeaudit.model.pipeline import flat
+from vaeaudit.search.schedules import StepSchedule
+
+#: The paper's radius of 1 is for inputs of up to this many values.
+PAPER_VALUES = 3 * 64 * 64
+#: Tensors (batch, values) that one step leaves for the next.
+Memory = tuple[Tensor, ...]
+_TINY = torch.finfo(torch.float32).tiny
+
+
+@dataclass(frozen=True)
+class Region(ABC):
+    """A ball around each input of a batch, cut by the valid range."""
+
+    x: Tensor
+    space: Space
+    radius: float
+    #: Limits of δ that keep x_a valid; both are 0 where a value is frozen.
+    low: Tensor
+    high: Tensor
+
+    @classmethod
+    def around(cls, x: Tensor, space: Space, radius: float) -> Self:
+        low, high = (
+            flat(((limit - x) / space.scale).masked_fill(space.frozen, 0))
+            for limit in (space.low, space.high)
+        )
+        return cls(x, space, radius, low.clamp_max(0), high.clamp_min(0))
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return replace(self, x=self.x[rows], low=self.low[rows], high=self.high[rows])
+
+    @staticmethod
+    @abstractmethod
+    def default_radius(values: int) -> float:
+        """Return the usual budget for an input of so many values."""
+
+    @staticmethod
+    @abstractmethod
+    def size(delta: Tensor) -> Tensor:
+        """Return the norm of each δ."""
+
+    @abstractmethod
+    def project(self, delta: Tensor) -> Tensor:
+        """Return the allowed δ nearest to `delta`."""
+
+    @abstractmethod
+    def furthest(self, direction: Tensor) -> Tensor:
+        """Return the allowed δ that goes furthest along `direction`."""
+
+    @abstractmethod
+    def step(
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, pace: StepSchedule
+    ) -> tuple[Tensor, Memory]:
+        """Move `delta` uphill by about `size` (batch, 1) radii, with momentum.
+
+        `memory` is what the last call returned, and empty at first.
+        """
+
+    def inputs(self, delta: Tensor) -> Tensor:
+        """Return x + δ for the search, where rounding does not matter."""
+        return torch.addcmul(self.x, delta.view_as(self.x), self.space.scale)
+
+    def offset(self, x: Tensor) -> Tensor:
+        """Return the δ that leads to `x`, in its precision."""
+        return flat((x - self.x) / self.space.scale)
+
+    def adversarial(self, delta: Tensor) -> Tensor:
+        """Return x + δ in float32, inside budget and range whatever `delta` is."""
+        exact = delta.nan_to_num().double().clamp(self.low, self.high)
+        shrink = (self.radius * (1 - 1e-12) / self.size(exact).clamp_min(_TINY)).clamp_max(1)
+        change = (exact * shrink[:, None]).view_as(self.x) * self.space.scale
+        x_a = (self.x + change).float().clamp(self.space.low, self.space.high)
+        rounded_outward = (x_a.double() - self.x).abs() > change.abs()
+        x_a = torch.where(rounded_outward, x_a.nextafter(self.x), x_a)
+        return torch.where(change == 0, self.x, x_a)
+
+
+class L2(Region):
+    @staticmethod
+    def default_radius(values: int) -> float:
+        return max(1.0, math.sqrt(values / PAPER_VALUES))
+
+    @staticmethod
+    def size(delta: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(delta, dim=1)
+
+    def project(self, delta: Tensor) -> Tensor:
+        return self._stretched(delta, at_most=1.0)
+
+    def furthest(self, direction: Tensor) -> Tensor:
+        return self._stretched(unit(direction), at_most=1e30)
+
+    def step(
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, pace: StepSchedule
+    ) -> tuple[Tensor, Memory]:
+        # No part of the step is spent on values that the valid range holds back.
+        free = torch.where(gradient > 0, self.high, self.low) != delta
+        slope, normal = unit(gradient * free), _rescaled(delta * free, 1)
+        on_surface = self.size(delta)[:, None] > 0.99 * self.radius
+        outward = (slope * normal).sum(dim=1, keepdim=True).clamp_min(0) * on_surface
+        along = slope.addcmul_(normal, -outward)
+        length = self.size(along)[:, None]
+        # As in Adam, values whose slope has been steep take less of the step. Only the part along
+        # the surface is weighted, since that is 0 at an optimum, which so stays where it is.
+        steepness = (along / length.clamp_min(_TINY)).square_()
+        if memory:
+            steepness.add_(memory[1], alpha=0.9)
+        floor = 0.3 * steepness.mean(dim=1, keepdim=True) + _TINY
+        along = _rescaled(along * (steepness + floor).rsqrt_(), length)
+        direction = along.addcmul_(normal, (1 - pace.sideways) * outward)
+        # Momentum is the last move as projected, so it lies along the ball's surface.
+        coasted = memory[0].lerp(delta, 1 + pace.momentum) if memory else delta
+        return self.project(coasted + _rescaled(direction, size * self.radius)), (delta, steepness)
+
+    def _stretched(self, delta: Tensor, *, at_most: float) -> Tensor:
+        """Return clamp(t·δ) for the largest t² ≤ `at_most` at which that is inside the ball."""
+        # The squared norm is concave and piecewise linear in t², so Newton's method from below
+        # stays inside the ball and ends on its surface.
+        squares = delta.square()
+        caps = torch.where(delta > 0, self.high, self.low).square_()
+        budget = self.radius**2
+        factor = (budget / squares.sum(dim=1, keepdim=True).clamp_min(_TINY)).clamp_max(at_most)
+        for _ in range(64):
+            stretched = factor * squares
+            slope = (squares * (stretched < caps)).sum(dim=1, keepdim=True)
+            spare = budget - stretched.clamp_max_(caps).sum(dim=1, keepdim=True)
+            growing = (spare > 1e-5 * budget) & (slope > 0) & (factor < at_most)
+            if not growing.any():
+                break
+            factor = torch.where(growing, factor + spare / slope, factor).clamp_max(at_most)
+        return (factor.sqrt() * delta).clamp_(self.low, self.high)
+
+
+class Linf(Region):
+    @staticmethod
+    def default_radius(values: int) -> float:
+        return 8 / 255
+
+    @staticmethod
+    def size(delta: Tensor) -> Tensor:
+        return delta.abs().amax(dim=1)
+
+    def project(self, delta: Tensor) -> Tensor:
+        return delta.clamp(-self.radius, self.radius).clamp_(self.low, self.high)
+
+    def furthest(self, direction: Tensor) -> Tensor:
+        return self.project(self.radius * direction.sign())
+
+    def step(
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, pace: StepSchedule
+    ) -> tuple[Tensor, Memory]:
+        # As in Adam: a value whose slope keeps its sign goes the whole step, to its limit, and
+        # one whose slope flips settles in between, which the sign alone would never let it do.
+        slope = unit(gradient)
+        mean, square = memory or (slope, slope.square())
+        mean, square = slope.lerp(mean, pace.momentum), slope.square().lerp(square, 0.8)
+        moved = torch.addcmul(delta, mean * square.clamp_min(_TINY).rsqrt(), 2 * self.radius * size)
+        return self.project(moved), (mean, square)
+
+
+NORMS: dict[str, type[Region]] = {"l2": L2, "linf": Linf}
+
+
+def _rescaled(vectors: Tensor, length: Tensor | float) -> Tensor:
+    return vectors * (length / L2.size(vectors)[:, None].clamp_min(1e-20))
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """Scale each row to length 1, or leave it 0. Rows whose squares overflow are safe too."""
+    vectors = vectors / vectors.abs().amax(dim=-1, keepdim=True).clamp_min(_TINY)
+    return vectors / torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp_min(_TINY)
