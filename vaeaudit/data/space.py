@@ -172,7 +172,7 @@ def feature_space(
     if names := [f"{features[at]} = {spare[at]:.3g}" for at in unitless.nonzero()[:, 0]]:
         notes.append(f"Features that are constant in the data have these units: {listed(names)}.")
 
-    if own or adapter.scale is None:
+    if own or spec.scale is None:
         same = len(stored.mean) == len(features)
         require_resolved(
             stored, stored.deviation, features if same else positions(len(stored.mean))
