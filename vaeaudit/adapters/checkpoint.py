@@ -18,7 +18,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from vaeaudit.errors import InputError
-from vaeaudit.runtime.hardware import total_memory
+from vaeaudit.runtime.hardware import require_memory
 
 #: Most bytes of a zip checkpoint's pickle, which holds structure but no tensor values.
 MAX_PICKLE_BYTES = 256 * 2**20
@@ -81,17 +81,6 @@ def _read(path: Path) -> Any:
             f"The checkpoint {path} is truncated, damaged, or cannot be read without running "
             f"code from it. {_RESAVE}"
         ) from error
-
-
-def require_memory(claimed_bytes: int, what: str) -> None:
-    """Refuse, before anything is allocated, a file that claims more than memory holds."""
-    memory = total_memory()
-    if claimed_bytes > memory:
-        raise InputError(
-            f"{what} claims {claimed_bytes / 2**30:,.0f} GiB, but this machine has "
-            f"{memory / 2**30:.0f} GiB of memory. Check that the file is whole, or use a "
-            "larger machine."
-        )
 
 
 def _read_safetensors(path: Path) -> dict[str, torch.Tensor]:

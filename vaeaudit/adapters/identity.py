@@ -12,8 +12,9 @@ from vaeaudit import __version__
 from vaeaudit.adapters.registry import origin_of
 from vaeaudit.common.hashing import hash_arrays, hash_path
 from vaeaudit.data.space import takes_images, valid_range
+from vaeaudit.data.spec import InputSpec
 from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.spec import input_spec
+from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.result.record import ModelInfo
 
 _PACKAGES = ("torch", "numpy", "pandas", "pillow", "diffusers", "pythae")
@@ -30,13 +31,13 @@ def weights_sha256(adapter: Adapter) -> str:
     )
 
 
-def declares_range(adapter: Adapter) -> bool:
+def declares_range(spec: InputSpec) -> bool:
     """Say whether black and white become the adapter's bounds, so that its range is meant."""
-    if not takes_images(input_spec(adapter)):
+    if not takes_images(spec):
         return False
     found, bounds = (
-        valid_range(input_spec(adapter)),
-        (0, 1) if adapter.bounds is None else adapter.bounds,
+        valid_range(spec),
+        (0, 1) if spec.bounds is None else spec.bounds,
     )
     return all(
         bool((limit.flatten() == torch.as_tensor(declared).to(limit).flatten()).all())
@@ -58,7 +59,7 @@ def describe_model(adapter: Adapter, latents: tuple[int, ...]) -> ModelInfo:
         or sum(buffer.numel() for buffer in adapter.buffers()),
         input_shape=adapter.input_shape,
         latents=latents,
-        declares_range=declares_range(adapter),
+        declares_range=declares_range(Pipeline(adapter).spec),
         notes=list(adapter.notes),
     )
 

@@ -3,18 +3,13 @@
 import hashlib
 import importlib
 import sys
-import sysconfig
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-import torch
-
 from vaeaudit.common.validation import suggestion
-from vaeaudit.errors import AdapterError, InputError
+from vaeaudit.errors import AdapterError
 from vaeaudit.model.adapter import Adapter
+from vaeaudit.model.failures import users_code
 
 _FILE_MODULE_PREFIX = "_vaeaudit_adapter_"
 
@@ -60,39 +55,6 @@ def spec_of(adapter_class: type[Adapter]) -> str:
     if source == "__main__" or source.startswith(_FILE_MODULE_PREFIX):
         source = getattr(sys.modules.get(source), "__file__", source)
     return f"{source}:{adapter_class.__qualname__}"
-
-
-@contextmanager
-def users_code(doing: str) -> Iterator[None]:
-    """Turn whatever an adapter's code raises into an AdapterError with its file and line."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise AdapterError(f"{doing} failed{describe_failure(error)}") from error
-
-
-def describe_failure(error: BaseException) -> str:
-    """Return " at FILE:LINE with TYPE: MESSAGE", for the last line that the user wrote."""
-    if isinstance(error, SyntaxError):
-        return f" at {error.filename}:{error.lineno} with {type(error).__name__}: {error.msg}"
-    ours = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parent))
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not any(Path(frame.filename).is_relative_to(folder) for folder in ours)
-        and not frame.filename.startswith("<")
-    ]
-    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
-    # An installed plugin has no line outside site-packages: there its first line is the clue.
-    written = [frame for frame in frames if not frame.filename.startswith(installed)]
-    called = [frame for frame in frames if frame.filename.startswith(installed[1])]
-    places = written[-1:] or called[:1]
-    place = "".join(f" at {frame.filename}:{frame.lineno}" for frame in places)
-    # torch's messages go on to print whole tensors.
-    message = str(error).strip().partition("\n")[0][:300].removesuffix(".")
-    return f"{place} with {type(error).__name__}: {message}"
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -13,11 +13,12 @@ from torch import Tensor
 from vaeaudit import __version__
 from vaeaudit.adapters.averages import same
 from vaeaudit.adapters.checkpoint import reading_once
-from vaeaudit.adapters.loading import import_adapter, require_adapter_class, spec_of, users_code
+from vaeaudit.adapters.loading import import_adapter, require_adapter_class, spec_of
 from vaeaudit.adapters.weights import choosing, read_weights
 from vaeaudit.common.validation import suggestion
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.model.adapter import Adapter
+from vaeaudit.model.failures import users_code
 
 GROUP = "vaeaudit.adapters"
 # Listed here and not in the package's metadata, which a bare copy on PYTHONPATH lacks.

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from vaeaudit.adapters.averages import WRAPPERS, Averages, averages_in
-from vaeaudit.adapters.checkpoint import read_checkpoint, require_memory
+from vaeaudit.adapters.checkpoint import read_checkpoint
 from vaeaudit.errors import InputError
+from vaeaudit.runtime.hardware import require_memory
 
 # Where Lightning and common training loops keep the weights.
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "params")

@@ -7,45 +7,49 @@ import pandas as pd
 import torch
 
 from vaeaudit.adapters.identity import environment
-from vaeaudit.auditing.cases import Auditor, Outcome
-from vaeaudit.auditing.clean import ACTIVE_VARIANCE, clean_quality, latent_variance, roles_of
+from vaeaudit.auditing.cases import Auditor, CaseResult, roles_of
 from vaeaudit.auditing.originals import Original
 from vaeaudit.auditing.summary import figures, summarise
-from vaeaudit.catalog.registry import ATTACKS
-from vaeaudit.checks import model as checks
+from vaeaudit.catalog.registry import ATTACKS, CLEAN_METRICS, METRICS
+from vaeaudit.checks.suite import model_checks
+from vaeaudit.checks.trial import Trial
 from vaeaudit.common.hashing import hash_array
 from vaeaudit.data.inputs import Draw
 from vaeaudit.detection.curves import curve_table
+from vaeaudit.model.observation import Observation
 from vaeaudit.result import Result
-from vaeaudit.result.catalog import CLEAN_METRICS, METRICS
 from vaeaudit.result.files import WHOLE_NUMBERS
 from vaeaudit.result.record import CheckResult, Clean, DataInfo, InputInfo, ModelInfo, Record
+
+#: A latent is active if its mean varies by more than this over inputs (Burda et al. 2016).
+ACTIVE_VARIANCE = 0.01
 
 
 def assemble(
     auditor: Auditor,
-    draw: Draw,
     originals: list[Original],
     model: ModelInfo,
-    outcomes: list[Outcome],
+    outcomes: list[CaseResult],
     command: str,
 ) -> Result:
-    scene, alarm = auditor.scene, auditor.alarm
-    clean = clean_quality(scene) | auditor.latent_map(scene.codes)
-    clean |= {"anomaly_score": alarm.clean} if alarm else {}
+    clean, detector, draw = auditor.clean, auditor.detector, auditor.draw
+    rows = torch.arange(len(clean.inputs), device=clean.inputs.device)
+    unattacked = Observation(clean, clean.inputs, rows, None, clean.pipeline.groups)
+    columns = unattacked.measured(CLEAN_METRICS.values()) | auditor.latent_map(clean.codes)
+    columns |= {"anomaly_score": detector.clean} if detector else {}
     per_input = pd.DataFrame(
-        {name: values.double().cpu().numpy() for name, values in clean.items()}
+        {name: values.double().cpu().numpy() for name, values in columns.items()}
     )
-    normal = scene.normal.cpu().numpy()
+    normal = clean.normal.cpu().numpy()
     tables = [_rows(outcome) for outcome in outcomes]
-    tensors = _tensors(auditor, draw, outcomes)
+    tensors = _tensors(auditor, outcomes)
     tensors |= {o.tensor_name: o.packed for o in originals if o.packed is not None}
     store = auditor.work.store
     record = Record(
         audit_id=store.audit_id if store else None,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         command=command,
-        settings=scene.settings,
+        settings=auditor.settings,
         model=model,
         data=DataInfo(
             name=draw.name,
@@ -60,18 +64,18 @@ def assemble(
             figures=figures(
                 per_input.iloc[normal], outcomes[0].sampling.design(normal), CLEAN_METRICS
             ),
-            active_units=int((latent_variance(scene) > ACTIVE_VARIANCE).sum()),
+            active_units=int((clean.variance > ACTIVE_VARIANCE).sum()),
         ),
-        detector=alarm.detector if alarm else None,
+        detector=detector.info if detector else None,
         attacks={o.case.attack: ATTACKS[o.case.attack].info for o in outcomes},
         summaries=[
             summarise(o.case, rows, o.auroc, o.sampling)
             for o, rows in zip(outcomes, tables, strict=True)
         ],
-        checks=_checks(auditor, draw, outcomes),
+        checks=_checks(auditor, outcomes),
         environment=environment(auditor.work.device, auditor.work.ranks.count),
         timings={
-            kind: round(seconds, 3) for kind, seconds in auditor.work.schedule.timings.items()
+            kind: round(seconds, 3) for kind, seconds in auditor.work.progress.timings.items()
         },
     )
     samples = pd.concat(tables, ignore_index=True)
@@ -83,7 +87,7 @@ def assemble(
     return Result(record, samples, curve_table(points), lambda: tensors)
 
 
-def _rows(outcome: Outcome) -> pd.DataFrame:
+def _rows(outcome: CaseResult) -> pd.DataFrame:
     scores = outcome.scores.where(np.isfinite(outcome.scores))
     groups = [f"omega_group_{group}" for group in range(outcome.case.k_a)]
     groups = [name for name in groups if name in scores]
@@ -91,17 +95,19 @@ def _rows(outcome: Outcome) -> pd.DataFrame:
     return pd.concat([outcome.labels.astype(WHOLE_NUMBERS), ordered], axis=1)
 
 
-def _checks(auditor: Auditor, draw: Draw, outcomes: list[Outcome]) -> list[CheckResult]:
-    scene, alarm = auditor.scene, auditor.alarm
-    normal = torch.cat([alarm.calibration, alarm.clean]) if alarm else torch.zeros(0)
-    tables, searched = [o.scores for o in outcomes], [o.finite for o in outcomes]
-    found = [
-        checks.determinism(scene),
-        checks.collapse(scene, draw.calibration.values),
-        checks.finite_scores(scene, tables, normal, searched),
-        *(check for outcome in outcomes for check in outcome.checks),
-    ]
-    return list(dict.fromkeys(found))
+def _checks(auditor: Auditor, outcomes: list[CaseResult]) -> list[CheckResult]:
+    detector = auditor.detector
+    scores = torch.cat([detector.calibration, detector.clean]) if detector else torch.zeros(0)
+    not_finite = {
+        "anomaly scores of clean inputs": int((~scores.isfinite()).sum()),
+        "adversarial inputs": sum(
+            int((~np.isfinite(o.scores)).any(axis=1).sum()) for o in outcomes
+        ),
+        "searches": sum(int((~o.finite).sum()) for o in outcomes),
+    }
+    calibration = auditor.draw.calibration.values.to(auditor.work.device)
+    found = model_checks(Trial(auditor.clean, calibration, not_finite=not_finite))
+    return list(dict.fromkeys([*found, *(check for o in outcomes for check in o.checks)]))
 
 
 def _inputs(
@@ -129,15 +135,15 @@ def _inputs(
     ]
 
 
-def _tensors(auditor: Auditor, draw: Draw, outcomes: list[Outcome]) -> dict[str, np.ndarray]:
-    scene, space = auditor.scene, draw.space
+def _tensors(auditor: Auditor, outcomes: list[CaseResult]) -> dict[str, np.ndarray]:
+    clean, draw, space = auditor.clean, auditor.draw, auditor.draw.space
     limits = {"low": space.low, "high": space.high, "scale": space.scale, "frozen": space.frozen}
     tensors = {
-        "clean": scene.inputs,
+        "clean": clean.inputs,
         "calibration": draw.calibration.values,
         "adversarial": torch.cat([outcome.adversarial for outcome in outcomes]),
         "reconstruction": torch.cat([outcome.reconstruction for outcome in outcomes]),
-        **{f"clean_reconstruction_{k}": x for k, x in scene.reconstructions.items()},
-        **{name: limit.expand(scene.inputs.shape[1:]) for name, limit in limits.items()},
+        **{f"clean_reconstruction_{k}": x for k, x in clean.reconstructions.items()},
+        **{name: limit.expand(clean.inputs.shape[1:]) for name, limit in limits.items()},
     }
     return {name: np.ascontiguousarray(values.cpu().numpy()) for name, values in tensors.items()}

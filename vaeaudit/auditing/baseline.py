@@ -25,9 +25,9 @@ from vaeaudit.catalog.shapes import is_image
 from vaeaudit.common.validation import validated
 from vaeaudit.data.inputs import Draw, Inputs, Space
 from vaeaudit.data.space import has_own_prepare, image_space, valid_range
+from vaeaudit.data.spec import InputSpec
 from vaeaudit.errors import InputError
-from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.spec import input_spec
+from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.result import Result
 from vaeaudit.result.comparable import require_same_budget, require_same_effort
 from vaeaudit.result.record import SEARCH_VERSION, Record
@@ -57,26 +57,27 @@ def settings_like(baseline: Result, given: dict[str, Any]) -> Settings:
 
 def draw_like(
     baseline: Result,
-    adapter: Adapter,
+    pipeline: Pipeline,
     data: Any,
     anomalies: Any,
     draw_from: Callable[[Any, Any], Draw],
 ) -> tuple[Draw, list[Original]]:
-    """Return the baseline's inputs and threat model, if `adapter` prepares the same inputs.
+    """Return the baseline's inputs and threat model, if the model prepares the same inputs.
 
     `draw_from` draws from data and anomalies with the baseline's settings.
     """
-    _require_same_shapes(baseline.record, adapter)
+    spec = pipeline.spec
+    _require_same_shapes(baseline.record, spec, pipeline.groups)
     stored = _stored_draw(baseline)
-    wanted = _in_range_of(adapter, stored)
+    wanted = _in_range_of(spec, stored)
     if data is not None:
-        return _redrawn(baseline.record, adapter, wanted, draw_from(data, anomalies))
-    if stored.generated and anomalies is None and not has_own_prepare(input_spec(adapter)):
+        return _redrawn(baseline.record, spec, wanted, draw_from(data, anomalies))
+    if stored.generated and anomalies is None and not has_own_prepare(spec):
         return wanted, []
     originals = stored_originals(baseline) or _unconverted(baseline.record, stored)
     if originals and anomalies is None:
         old, new = clean_inputs(stored), clean_inputs(wanted)
-        prepare = preparations(adapter)
+        prepare = preparations(spec)
         for original in originals:
             if not original.becomes(old, new, prepare, wanted.space):
                 raise InputError(
@@ -94,19 +95,19 @@ def draw_like(
     if os.path.exists(stored.name):  # noqa: PTH110 (never raises)
         with suppress(InputError):
             fresh = draw_from(stored.name, anomalies)
-            return _redrawn(baseline.record, adapter, wanted, fresh)
+            return _redrawn(baseline.record, spec, wanted, fresh)
     raise InputError(
         "The baseline's inputs must be drawn again to check this run against them, and "
         f"{stored.name} does not give them here. Name the baseline's data with --data."
     )
 
 
-def _require_same_shapes(record: Record, adapter: Adapter) -> None:
+def _require_same_shapes(record: Record, spec: InputSpec, groups: int) -> None:
     features = record.data.features
     for what, theirs, ours in (
-        ("input shape", record.model.input_shape, tuple(adapter.input_shape)),
-        ("number of latent groups", len(record.model.latents), adapter.groups),
-        ("features", features, list(adapter.feature_names or ()) or features),
+        ("input shape", record.model.input_shape, tuple(spec.input_shape)),
+        ("number of latent groups", len(record.model.latents), groups),
+        ("features", features, list(spec.feature_names or ()) or features),
     ):
         if theirs != ours:
             raise InputError(
@@ -139,10 +140,10 @@ def _stored_draw(baseline: Result) -> Draw:
     )
 
 
-def _in_range_of(adapter: Adapter, stored: Draw) -> Draw:
-    """Return the same inputs for `adapter`, which may declare another range for images."""
-    if is_image(adapter.input_shape):
-        old, new = stored.space, image_space(input_spec(adapter))
+def _in_range_of(spec: InputSpec, stored: Draw) -> Draw:
+    """Return the same inputs for the model, which may declare another range for images."""
+    if is_image(spec.input_shape):
+        old, new = stored.space, image_space(spec)
         factor = (new.high - new.low) / (old.high - old.low)
         differs = ((old.low != new.low) | (old.high != new.high)).any()
 
@@ -150,7 +151,7 @@ def _in_range_of(adapter: Adapter, stored: Draw) -> Draw:
             values: Tensor = new.low + (inputs.values - old.low) * factor
             return replace(inputs, values=values.clamp(new.low, new.high))
 
-        if differs and declares_range(adapter) and (factor.isfinite() & (factor > 0)).all():
+        if differs and declares_range(spec) and (factor.isfinite() & (factor > 0)).all():
             stored = replace(
                 stored,
                 references=moved(stored.references),
@@ -160,7 +161,7 @@ def _in_range_of(adapter: Adapter, stored: Draw) -> Draw:
             )
         stored = replace(stored, space=new)
     clean = clean_inputs(stored)
-    if not torch.equal(clean.clamp(*valid_range(input_spec(adapter))), clean):
+    if not torch.equal(clean.clamp(*valid_range(spec)), clean):
         raise InputError(
             "The baseline's inputs are outside this model's range. Check the adapter's prepare() "
             f"and bounds. {_NEW_BASELINE}"
@@ -181,7 +182,7 @@ def _unconverted(record: Record, stored: Draw) -> list[Original]:
 
 
 def _redrawn(
-    record: Record, adapter: Adapter, wanted: Draw, fresh: Draw
+    record: Record, spec: InputSpec, wanted: Draw, fresh: Draw
 ) -> tuple[Draw, list[Original]]:
     """Return `wanted` and the originals of `fresh`, if the two hold the same inputs."""
     for role in ("references", "targets", "calibration", "anomalies"):
@@ -195,5 +196,5 @@ def _redrawn(
             )
     if record.search_version != SEARCH_VERSION:
         wanted = replace(wanted, space=fresh.space, notes=fresh.notes)
-    originals = read_originals(adapter, fresh)
+    originals = read_originals(spec, fresh)
     return wanted, rebased(originals, clean_inputs(fresh), clean_inputs(wanted))

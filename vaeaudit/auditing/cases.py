@@ -1,6 +1,5 @@
 """Take the cases of an audit from search to rows, checks and curves."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,27 +7,28 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from vaeaudit.auditing.clean import LatentMap
-from vaeaudit.auditing.measure import measure
-from vaeaudit.auditing.plan import effort_for
-from vaeaudit.auditing.summary import Sampling, alarms, spread_range
-from vaeaudit.checks.model import search_checks
+from vaeaudit.auditing.latent_map import LatentMap
+from vaeaudit.auditing.summary import Sampling, derived, spread_range
+from vaeaudit.catalog.registry import ATTACKS, METRICS
+from vaeaudit.catalog.settings import Settings
+from vaeaudit.checks.search import search_checks
+from vaeaudit.data.inputs import Draw, Inputs
 from vaeaudit.detection import curves
-from vaeaudit.detection.detector import Scorer, as_attacker_knows_it, calibrated, scorer_for
+from vaeaudit.detection.detector import Detector
 from vaeaudit.errors import InputError
-from vaeaudit.model.setup import Subject
-from vaeaudit.result.catalog import CONTROLS
-from vaeaudit.result.record import Case, CheckResult, DetectorInfo, Estimate
+from vaeaudit.model.clean import CleanPass
+from vaeaudit.model.observation import Observation
+from vaeaudit.model.pipeline import Pipeline
+from vaeaudit.result.record import Case, CheckResult, Estimate
+from vaeaudit.runtime.batching import Columns
 from vaeaudit.runtime.work import ResumableWork
-from vaeaudit.search.ascent import strongest
-from vaeaudit.search.context import AuditContext
+from vaeaudit.search.context import SearchContext
 from vaeaudit.search.mending import MendedSearch
-from vaeaudit.search.old_suite import ATTACKS
-from vaeaudit.stats.ranking import threshold_range
+from vaeaudit.search.task import Task
 
 
 @dataclass
-class Outcome:
+class CaseResult:
     """Everything found for one case."""
 
     case: Case
@@ -45,166 +45,148 @@ class Outcome:
     points: list[curves.Point] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Alarm:
-    """The detector, and what it makes of inputs that nobody attacked."""
-
-    scorer: Scorer
-    detector: DetectorInfo
-    calibration: Tensor
-    clean: Tensor
-    #: −L^{>k} of the clean inputs of a hierarchical model.
-    depth: np.ndarray | None
-
-    @property
-    def thresholds(self) -> tuple[float, float] | None:
-        """The 95% interval of the threshold, unless the user gave it."""
-        if self.detector.threshold is None or self.detector.false_alarm is None:
-            return None
-        scores = self.calibration.cpu().double().numpy()
-        return threshold_range(scores[np.isfinite(scores)], self.detector.false_alarm)
-
-
 def label_of(case: Case) -> str:
     return f"{case.attack}, radius {case.radius:.3g}, k_A {case.k_a}"
 
 
-@dataclass
+def roles_of(draw: Draw) -> dict[str, Inputs]:
+    """Return the sets that make up the clean inputs, in their order."""
+    roles = {"reference": draw.references, "target": draw.targets}
+    return roles | ({"anomaly": draw.anomalies} if draw.anomalies else {})
+
+
 class Auditor:
-    subject: Subject
-    scene: AuditContext
-    work: ResumableWork
-    latent_map: LatentMap
-    #: The label of each clean input, in the order of `scene.inputs`.
-    labels: Sequence[str | None] = ()
-    alarm: Alarm | None = None
-    #: Anomaly scores of the controls, whose inputs are the same at every k_A.
-    _known: dict[str, tuple[Tensor, np.ndarray | None]] = field(default_factory=dict)
+    def __init__(
+        self, pipeline: Pipeline, draw: Draw, settings: Settings, work: ResumableWork
+    ) -> None:
+        self.draw, self.settings, self.work = draw, settings, work
+        roles = [inputs.values for inputs in roles_of(draw).values()]
+        self.clean = CleanPass.of(pipeline, draw.space, roles, settings.k_a or ())
+        self.context, self.latent_map = SearchContext(self.clean, settings), LatentMap(self.clean)
+        self.detector: Detector | None = None
+        #: −L^{>k} of the clean inputs of a hierarchical model.
+        self._clean_depths: np.ndarray | None = None
+        #: Anomaly scores and −L^{>k} by case. A control's inputs are the same at every k_A.
+        self._scored: dict[str, tuple[Tensor, np.ndarray | None]] = {}
 
-    def set_alarm(self, calibration: Tensor) -> None:
-        scene, work, settings = self.scene, self.work, self.scene.settings
-        examples = torch.cat([scene.inputs[scene.normal], calibration.to(work.device)])
-        scorer = scorer_for(self.subject, settings, scene.space, examples, work)
-        normal = scorer.stored(work, "calibration", calibration.to(work.device))
-        detector = calibrated(scorer, settings, normal.cpu().numpy())
-        informed = {"stealth", "conceal"} & set(settings.attack)
-        if informed and detector.threshold is None:
-            raise InputError(f"{min(informed)} needs a threshold. {detector.notes[0]}")
-        clean, depth = self._scored(scorer, "clean", scene.inputs, scene.inputs)
-        self.alarm = Alarm(scorer, detector, normal, clean, depth)
-        if informed and detector.threshold is not None:
-            normal = torch.cat([normal, clean[scene.normal]])
-            known = as_attacker_knows_it(
-                scorer, detector.threshold, normal, self.subject, scene, work
-            )
-            self.scene = replace(scene, alarm=known)
+    def calibrate(self) -> None:
+        clean, settings, work = self.clean, self.settings, self.work
+        calibration = self.draw.calibration.values.to(work.device)
+        self.detector = detector = Detector.of(clean, calibration, settings, work)
+        if informed := [name for name in settings.attack if ATTACKS[name].needs_alarm]:
+            if detector.info.threshold is None:
+                raise InputError(f"{min(informed)} needs a threshold. {detector.info.notes[0]}")
+            surrogate = detector.surrogate(clean, settings.search_seed, work)
+            self.context = replace(self.context, detector=surrogate)
+        self._clean_depths = curves.depth_scores(detector.score, work, "clean depth", clean.inputs)
 
-    def run(self, case: Case) -> Outcome:
-        attack, phase = ATTACKS[case.attack](self.scene, case), self.work.schedule.phase
-        hunt = MendedSearch(attack, self.work, effort_for(self.subject), repr(case))
+    def run(self, case: Case) -> CaseResult:
+        task, phase, checks = Task(self.context, case), self.work.progress.phase, []
         with phase("attack", label_of(case)):
-            hunt.run(may_use_half=self.subject.may_use_half)
+            search = MendedSearch(task, self.work)
         with phase("checks", label_of(case)):
-            searched = case.attack not in CONTROLS and case.radius > 0
-            checks = list(search_checks(hunt)) if searched else []
+            if search.searched:
+                on_encoder = task.attack.through == "encoder"
+                checks = list(search_checks(search.mend(), case, on_encoder=on_encoder))
         with phase("scoring", label_of(case)):
-            outcome = self._measured(hunt, checks)
-            if self.alarm:
-                self._detect(self.alarm, hunt, outcome)
-        return outcome
+            result = self._measured(search, checks)
+            if self.detector:
+                self._detect(self.detector, result)
+            threshold = self.detector.info.threshold if self.detector else None
+            result.scores = result.scores.assign(**derived(result.scores, threshold))
+        return result
 
-    def _measured(self, hunt: MendedSearch, checks: list[CheckResult]) -> Outcome:
-        attack, found = hunt.attack, hunt.found
-        rows = torch.arange(len(attack.reference), device=self.work.device)
+    def _measured(self, search: MendedSearch, checks: list[CheckResult]) -> CaseResult:
+        task, found, pipeline = search.task, search.found, self.clean.pipeline
+        rows, k_a = torch.arange(len(task.reference), device=self.work.device), task.case.k_a
 
-        def scored(some: Tensor) -> dict[str, Tensor]:
-            x_a = attack.region(some).adversarial(found.delta[some])
-            return {"adversarial": x_a, **measure(attack, some, x_a, self.latent_map)}
+        def observed(some: Tensor) -> Columns:
+            region, target = task.region(some), None if task.target is None else task.target[some]
+            x_a = region.adversarial(found.delta[some])
+            seen = Observation(self.clean, x_a, task.reference[some], target, k_a, region.order)
+            columns = seen.measured(METRICS.values()) | self.latent_map(seen.inference.code())
+            if pipeline.groups > 1:
+                for group, terms in enumerate(seen.divergence.split(pipeline.latents[:k_a], dim=1)):
+                    columns[f"omega_group_{group}"] = terms.sum(dim=1)
+            return columns | {"adversarial": x_a, "reconstruction": seen.recon_a}
 
-        columns = {name: values.cpu() for name, values in hunt.on("scores", rows, scored).items()}
+        def in_batches(some: Tensor) -> Columns:
+            return pipeline.model_batches.columns(lambda part: observed(some[part]), len(some))
+
+        columns = {name: t.cpu() for name, t in search.on("scores", rows, in_batches).items()}
         adversarial, reconstruction = columns.pop("adversarial"), columns.pop("reconstruction")
         scores = pd.DataFrame({name: values.double().numpy() for name, values in columns.items()})
-        counted = hunt.counted.cpu().numpy()
-        if attack.starts > 1:
+        counted = search.counted
+        if task.starts > 1 and search.searched:
             # The search ranked the starts in its own precision.
-            counted = strongest(columns["omega"], attack.starts).numpy()
-        numbers = np.arange(len(rows))
+            exact = search.on(
+                "ranks", rows, lambda some: {"": task.gain_at(some, found.delta[some])}
+            )
+            counted = replace(found, gain=exact[""]).strongest(task.starts)
         labels = pd.DataFrame(
-            attack.case.model_dump()
+            task.case.model_dump()
             | {
-                "reference": attack.reference.cpu().numpy(),
-                "target": None if attack.target is None else attack.target.cpu().numpy(),
-                "start": numbers % attack.starts if attack.case.attack == "unsupervised" else None,
-                "counted": np.isin(numbers, counted),
+                "reference": task.reference.cpu().numpy(),
+                "target": None if task.target is None else task.target.cpu().numpy(),
+                "start": (rows % task.starts).cpu().numpy() if task.attack.rival_starts else None,
+                "counted": torch.isin(rows, counted).cpu().numpy(),
                 "steps": found.steps.cpu().numpy(),
             }
         )
-        sampling = self._sampling(attack.codes.mean)
-        return Outcome(
-            attack.case, labels, scores, adversarial, reconstruction, found.finite, checks, sampling
-        )
+        parts = labels, scores, adversarial, reconstruction, found.finite, checks
+        return CaseResult(task.case, *parts, self._sampling(k_a))
 
-    def _sampling(self, means: Tensor) -> Sampling:
+    def _sampling(self, k_a: int) -> Sampling:
         # Anomalies are drawn on their own, whatever their labels are called.
-        anomalies = set(self.scene.anomalies.tolist())
-        strata = [f"{row in anomalies} {label}" for row, label in enumerate(self.labels)]
-        sampling = Sampling(
-            labels=np.unique(strata, return_inverse=True)[1] if strata else None,
-            thresholds=self.alarm.thresholds if self.alarm else None,
-        )
-        normal = self.scene.normal.cpu().numpy()
-        spread = spread_range(means.cpu().double().numpy()[normal], sampling.design(normal))
-        return replace(sampling, spread=spread)
+        strata = [
+            f"{role == 'anomaly'} {label}"
+            for role, inputs in roles_of(self.draw).items()
+            for label in inputs.labels
+        ]
+        thresholds = self.detector.threshold_interval if self.detector else None
+        sampling = Sampling(np.unique(strata, return_inverse=True)[1], thresholds)
+        normal = self.clean.normal.cpu().numpy()
+        means = self.clean.top_codes(k_a).mean.cpu().double().numpy()[normal]
+        return replace(sampling, spread=spread_range(means, sampling.design(normal)))
 
-    def _detect(self, alarm: Alarm, hunt: MendedSearch, outcome: Outcome) -> None:
-        case, scene, table = outcome.case, self.scene, outcome.scores
-        x_a = outcome.adversarial.to(self.work.device)
-        counted = np.flatnonzero(outcome.labels["counted"])
-        key = f"{case.attack} {case.radius}" if case.attack in CONTROLS else hunt.key
-        if key not in self._known:
-            self._known[key] = self._scored(alarm.scorer, key, x_a, x_a[counted])
-        scores, depth = self._known[key]
-        clean, reference = (
-            alarm.clean.cpu().double().numpy(),
-            outcome.labels["reference"].to_numpy(),
+    def _detect(self, detector: Detector, result: CaseResult) -> None:
+        case, clean, score, work = result.case, self.clean, detector.score, self.work
+        x_a, is_control = result.adversarial.to(work.device), ATTACKS[case.attack].is_control
+        counted, reference = (
+            np.flatnonzero(result.labels["counted"]),
+            result.labels["reference"].to_numpy(),
         )
-        after, before = scores.cpu().double().numpy(), clean[reference]
-        table["anomaly_score"], table["anomaly_score_before"] = after, before
-        table["anomaly_rise"] = after - before
-        if (threshold := alarm.detector.threshold) is not None:
-            for name, column in alarms(table, threshold).items():
-                table[name] = column
-
-        sampling, references = outcome.sampling, scene.references.cpu().numpy()
-        design, unattacked = sampling.design_of(outcome.labels), sampling.design(references)
-        sources = design[counted]
-        if found := curves.separation((clean[references], unattacked), (after[counted], sources)):
-            outcome.auroc = found[1]
-            outcome.points += curves.roc_points(found[0])
-        if case.attack not in CONTROLS:
-            effort = hunt.effort
-            few = counted[np.unique(np.linspace(0, len(counted) - 1, effort.pilot).astype(int))]
-            ends = scene.inputs[reference[few]], x_a[few]
-            outcome.points += curves.path_points(
-                alarm.scorer, self.work, f"{key} path", *ends, design[few], effort.points
+        key = f"{case.attack} {case.radius}" if is_control else repr(case)
+        if key not in self._scored:
+            scores = score.stored(work, f"{key} anomaly", x_a)
+            self._scored[key] = (
+                scores,
+                curves.depth_scores(score, work, f"{key} depth", x_a[counted]),
             )
-        if depth is not None and alarm.depth is not None:
+        scores, depths = self._scored[key]
+        after, before = (values.cpu().double().numpy() for values in (scores, detector.clean))
+        result.scores = result.scores.assign(
+            anomaly_score=after, anomaly_score_before=before[reference]
+        )
+
+        sampling, references = result.sampling, clean.references.cpu().numpy()
+        design, unattacked = sampling.design_of(result.labels), sampling.design(references)
+        sources = design[counted]
+        if found := curves.separation((before[references], unattacked), (after[counted], sources)):
+            result.auroc = found[1]
+            result.points += curves.roc_points(found[0])
+        if not is_control:
+            effort = clean.pipeline.effort
+            few = counted[np.unique(np.linspace(0, len(counted) - 1, effort.pilot).astype(int))]
+            ends = clean.inputs[reference[few]], x_a[few]
+            result.points += curves.path_points(
+                score, work, f"{key} path", *ends, design[few], effort.points
+            )
+        if depths is not None and (of_clean := self._clean_depths) is not None:
             roles = {
                 "reference": np.unique(sources.references),
-                "target": scene.targets.cpu().numpy(),
+                "target": clean.targets.cpu().numpy(),
             }
-            series = {
-                name: (alarm.depth[rows], sampling.design(rows)) for name, rows in roles.items()
-            }
-            normal = alarm.depth[references], unattacked
-            outcome.points += curves.depth_points(
-                series | {"adversarial": (depth, sources)}, normal
-            )
-
-    def _scored(
-        self, scorer: Scorer, key: str, x: Tensor, for_curve: Tensor
-    ) -> tuple[Tensor, np.ndarray | None]:
-        scores = scorer.stored(self.work, f"{key} anomaly", x)
-        if self.scene.adapter.groups == 1:
-            return scores, None
-        return scores, curves.depth_scores(scorer, self.work, f"{key} depth", for_curve)
+            series = {name: (of_clean[rows], sampling.design(rows)) for name, rows in roles.items()}
+            series["adversarial"] = depths, sources
+            result.points += curves.depth_points(series, (of_clean[references], unattacked))

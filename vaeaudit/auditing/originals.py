@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vaeaudit.auditing.clean import roles_of
+from vaeaudit.auditing.cases import roles_of
 from vaeaudit.data.inputs import Draw, Space
 from vaeaudit.data.prepare import Preparation
 from vaeaudit.data.space import within
+from vaeaudit.data.spec import InputSpec
 from vaeaudit.errors import InputError
-from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.spec import input_spec
 from vaeaudit.result import Result
 from vaeaudit.result.comparable import INPUT_TOLERANCE
 
@@ -63,10 +62,8 @@ class Original:
 Preparations = dict[bool, Preparation]
 
 
-def preparations(adapter: Adapter) -> Preparations:
-    return {
-        units: Preparation(input_spec(adapter), in_model_units=units) for units in (False, True)
-    }
+def preparations(spec: InputSpec) -> Preparations:
+    return {units: Preparation(spec, in_model_units=units) for units in (False, True)}
 
 
 def are_same(one: Tensor, other: Tensor, space: Space) -> bool:
@@ -81,11 +78,11 @@ def clean_inputs(draw: Draw) -> Tensor:
     return torch.cat([inputs.values for inputs in roles_of(draw).values()])
 
 
-def read_originals(adapter: Adapter, draw: Draw) -> list[Original]:
+def read_originals(spec: InputSpec, draw: Draw) -> list[Original]:
     """Read the drawn inputs again, and return the originals that fit and that reproduce them."""
     if draw.generated:
         return []
-    return _capped(_reproducing(adapter, draw))
+    return _capped(_reproducing(spec, draw))
 
 
 def stored_originals(result: Result) -> list[Original]:
@@ -104,8 +101,8 @@ def rebased(originals: list[Original], old: Tensor, new: Tensor) -> list[Origina
     )
 
 
-def _reproducing(adapter: Adapter, draw: Draw) -> Iterator[Original]:
-    clean, prepare = clean_inputs(draw), preparations(adapter)
+def _reproducing(spec: InputSpec, draw: Draw) -> Iterator[Original]:
+    clean, prepare = clean_inputs(draw), preparations(spec)
     sets = roles_of(draw).values()
     readers = [pair for each in sets for pair in zip(each.names, each.originals, strict=False)]
     for row, (name, read) in enumerate(readers):

@@ -11,33 +11,32 @@ from typing import Any
 
 from vaeaudit import __version__
 from vaeaudit.adapters.identity import describe_model
-from vaeaudit.adapters.registry import origin_of
 from vaeaudit.adapters.source_files import source_sha256
 from vaeaudit.auditing.assemble import assemble
 from vaeaudit.auditing.baseline import draw_like, settings_like
-from vaeaudit.auditing.cases import Auditor
-from vaeaudit.auditing.clean import LatentMap, roles_of, set_scene
+from vaeaudit.auditing.cases import Auditor, roles_of
 from vaeaudit.auditing.forecast import forecast
 from vaeaudit.auditing.originals import Original, read_originals
-from vaeaudit.auditing.plan import cases_of, completed
 from vaeaudit.catalog.command import command_line
+from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.catalog.settings import Settings
 from vaeaudit.common.hashing import hash_arrays
 from vaeaudit.common.validation import validated
 from vaeaudit.data.draw import draw
 from vaeaudit.data.inputs import Draw
+from vaeaudit.data.spec import InputSpec
 from vaeaudit.errors import InputError, Unfinished
 from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.setup import Subject, prepared
-from vaeaudit.model.spec import input_spec
+from vaeaudit.model.pipeline import Pipeline
+from vaeaudit.model.setup import set_up
 from vaeaudit.result import Result, load_result
-from vaeaudit.result.catalog import TARGETED
 from vaeaudit.result.files import save_result
 from vaeaudit.result.record import SEARCH_VERSION, ModelInfo
 from vaeaudit.runtime.progress import Progress, ProgressTracker
 from vaeaudit.runtime.ranks import Ranks
 from vaeaudit.runtime.store import Fingerprint, Store, default_folder, opened_store, require_usable
 from vaeaudit.runtime.work import ResumableWork
+from vaeaudit.search.plan import cases_of, completed
 
 AnyPath = str | os.PathLike[str]
 
@@ -59,7 +58,7 @@ def audit(
         adapter: The model, for example from `vaeaudit.load_adapter`.
         data: A path, a tensor, an array, a DataFrame, or a pair of inputs and labels. None
             audits samples from the model's prior.
-        anomalies: Real anomalies, given like `data`, for the `conceal` attack.
+        anomalies: Real anomalies, given like `data`, for an attack that hides them.
         baseline: A result whose settings and inputs are reused. `data` must then give the same.
         out: A folder for the result, in which a stopped run goes on. None writes nothing.
         time_limit: Seconds after which to raise `Unfinished`.
@@ -100,8 +99,9 @@ class Job:
             self.settings = settings_like(self.baseline, self.given)
         else:
             self.settings = validated(Settings, self.given)
-            if ("conceal" in self.settings.attack) != (self.anomalies is not None):
-                raise InputError("--attack conceal and --anomalies go together. Give both.")
+            if _any(self.settings, "on_anomalies") != (self.anomalies is not None):
+                names = " or ".join(n for n, a in ATTACKS.items() if a.on_anomalies and a.control)
+                raise InputError(f"--attack {names} and --anomalies go together. Give both.")
         if self.time_limit is not None and not self.time_limit > 0:
             raise InputError("--time-limit must be a number of seconds above 0.")
         if self.out and self.ranks.rank == 0:
@@ -112,11 +112,11 @@ class Job:
 
         Until `finish`, the same job takes that result up again.
         """
-        with prepared(adapter, self.settings, self.ranks.device(self.settings.device)) as subject:
-            settings = completed(self.settings, subject)
-            drawn, originals = self._inputs(adapter, settings)
-            model = describe_model(adapter, subject.footprint.latents)
-            fingerprint = _fingerprint(subject, model, drawn, settings)
+        with set_up(adapter, self.settings, self.ranks.device(self.settings.device)) as pipeline:
+            settings = completed(self.settings, pipeline)
+            drawn, originals = self._inputs(pipeline, settings)
+            model = describe_model(adapter, pipeline.latents)
+            fingerprint = _fingerprint(adapter, model, drawn, settings)
             if any(other != fingerprint for other in self.ranks.gather(fingerprint)):
                 raise InputError(
                     "The processes have different models, data or settings. Match them."
@@ -127,11 +127,11 @@ class Job:
                     return (store.result, store.folder) if store else (None, None)
                 deadline = self.time_limit and self._began + self.time_limit
                 work = ResumableWork(
-                    subject.device, ProgressTracker(self.progress), self.ranks, store, deadline
+                    pipeline.device, ProgressTracker(self.progress), self.ranks, store, deadline
                 )
-                work.schedule.timings["setup"] = time.monotonic() - self._began
+                work.progress.timings["setup"] = time.monotonic() - self._began
                 try:
-                    result = self._result(subject, settings, drawn, originals, model, work)
+                    result = self._result(pipeline, settings, drawn, originals, model, work)
                     return result, _saved(result, store) if store else None
                 except (Unfinished, KeyboardInterrupt) as stop:
                     if not store:
@@ -144,14 +144,14 @@ class Job:
         if self._saved_in:
             self._saved_in.discard()
 
-    def _inputs(self, adapter: Adapter, settings: Settings) -> tuple[Draw, list[Original]]:
+    def _inputs(self, pipeline: Pipeline, settings: Settings) -> tuple[Draw, list[Original]]:
         if not self.baseline:
-            drawn = _draw(adapter, settings, self.data, self.anomalies)
-            return drawn, read_originals(adapter, drawn)
-        as_before = partial(_draw, adapter, self.baseline.record.settings)
-        drawn, originals = draw_like(self.baseline, adapter, self.data, self.anomalies, as_before)
-        lacks_targets = set(TARGETED) & set(settings.attack) and not drawn.targets.names
-        if lacks_targets or ("conceal" in settings.attack and not drawn.anomalies):
+            drawn = _draw(pipeline.spec, settings, self.data, self.anomalies)
+            return drawn, read_originals(pipeline.spec, drawn)
+        as_before = partial(_draw, pipeline.spec, self.baseline.record.settings)
+        drawn, originals = draw_like(self.baseline, pipeline, self.data, self.anomalies, as_before)
+        lacks_targets = _any(settings, "targeted") and not drawn.targets.names
+        if lacks_targets or (_any(settings, "on_anomalies") and not drawn.anomalies):
             raise InputError("The baseline has no inputs for the added --attack. Drop it.")
         return drawn, originals
 
@@ -164,57 +164,59 @@ class Job:
 
     def _result(
         self,
-        subject: Subject,
+        pipeline: Pipeline,
         settings: Settings,
         drawn: Draw,
         originals: list[Original],
         model: ModelInfo,
         work: ResumableWork,
     ) -> Result:
-        cases = cases_of(settings, subject.adapter.groups)
+        cases = cases_of(settings, pipeline.groups)
         try:
-            with work.schedule.phase("setup"):
-                scene = set_scene(subject, drawn, settings)
-                labels = [label for inputs in roles_of(drawn).values() for label in inputs.labels]
-                auditor = Auditor(subject, scene, work, LatentMap(scene), labels=labels)
+            with work.progress.phase("setup"):
+                auditor = Auditor(pipeline, drawn, settings, work)
                 if self.progress:
-                    work.schedule.expect(forecast(subject, scene, cases, self.ranks.count))
+                    work.progress.expect(forecast(auditor.clean, settings, cases, self.ranks.count))
             if settings.anomaly:
-                with work.schedule.phase("detector"):
-                    auditor.set_alarm(drawn.calibration.values)
+                with work.progress.phase("detector"):
+                    auditor.calibrate()
         except InputError:
             # These settings can never get further, so nothing is kept for them to go on with.
             if work.store:
                 work.store.discard()
             raise
         outcomes = [auditor.run(case) for case in cases]
-        command = self.command or self._as_command(subject)
-        return assemble(auditor, drawn, originals, model, outcomes, command)
+        command = self.command or self._as_command(model)
+        return assemble(auditor, originals, model, outcomes, command)
 
-    def _as_command(self, subject: Subject) -> str:
-        origin = origin_of(subject.adapter)
-        options = {"model": origin.model or "MODEL", "adapter": origin.adapter, **origin.options}
+    def _as_command(self, model: ModelInfo) -> str:
+        options = {"model": model.name, "adapter": model.adapter, **model.options}
         for name, source in (("data", self.data), ("anomalies", self.anomalies)):
             if source is not None:
                 options[name] = str(source) if isinstance(source, str | Path) else name.upper()
         return command_line(options | self.settings.model_dump(exclude_unset=True))
 
 
-def _draw(adapter: Adapter, settings: Settings, data: Any, anomalies: Any) -> Draw:
+def _any(settings: Settings, trait: str) -> bool:
+    """Say whether any of the chosen attacks has this trait of `AttackInfo`."""
+    return any(getattr(ATTACKS[name], trait) for name in settings.attack)
+
+
+def _draw(spec: InputSpec, settings: Settings, data: Any, anomalies: Any) -> Draw:
     assert settings.references and settings.targets and settings.calibration is not None
     return draw(
-        input_spec(adapter),
+        spec,
         data,
         settings,
         references=settings.references,
-        targets=settings.targets if set(TARGETED) & set(settings.attack) else 0,
+        targets=settings.targets if _any(settings, "targeted") else 0,
         calibration=settings.calibration if settings.anomaly else 0,
         anomalies=anomalies,
     )
 
 
 def _fingerprint(
-    subject: Subject, model: ModelInfo, drawn: Draw, settings: Settings
+    adapter: Adapter, model: ModelInfo, drawn: Draw, settings: Settings
 ) -> Fingerprint:
     sets = {**roles_of(drawn), "calibration": drawn.calibration}
     limits = {name: getattr(drawn.space, name) for name in ("low", "high", "scale", "frozen")}
@@ -222,7 +224,7 @@ def _fingerprint(
     return {
         "vaeaudit's version": [__version__, SEARCH_VERSION],
         "model": [model.weights_sha256, model.file_sha256, model.options],
-        "adapter source": source_sha256(subject.adapter),
+        "adapter source": source_sha256(adapter),
         "data": hash_arrays({name: values.numpy() for name, values in tensors.items()}),
         **settings.model_dump(mode="json", exclude={"batch_size", "device"}),
     }

@@ -10,20 +10,18 @@ import pandas as pd
 from torch import Tensor
 
 from vaeaudit.adapters.identity import describe_model
-from vaeaudit.auditing.clean import on_device
-from vaeaudit.auditing.plan import effort_for
 from vaeaudit.catalog.settings import DetectionSettings
 from vaeaudit.common.validation import validated
 from vaeaudit.data.dataset import Dataset
 from vaeaudit.data.normal import Normality
 from vaeaudit.data.sets import open_sets
 from vaeaudit.data.source import counted, listed
-from vaeaudit.detection.detector import Scorer, calibrated, scorer_for
+from vaeaudit.detection.detector import calibrated
 from vaeaudit.detection.evaluation import evaluate, histogram
+from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.errors import InputError, Unfinished
 from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.setup import prepared
-from vaeaudit.model.spec import input_spec
+from vaeaudit.model.setup import set_up
 from vaeaudit.result.scoring import Evaluation, Scores, Scoring
 from vaeaudit.runtime.progress import Progress
 from vaeaudit.runtime.work import ResumableWork
@@ -50,8 +48,8 @@ def score(
         raise InputError("Say which inputs to score with --test.")
     if data is None and chosen.threshold is None:
         raise InputError("Give normal inputs with --data, or your own --threshold and --score.")
-    with prepared(adapter, chosen, chosen.device) as subject:
-        opened = open_sets(input_spec(adapter), data, test, chosen)
+    with set_up(adapter, chosen, chosen.device) as pipeline:
+        opened = open_sets(pipeline.spec, data, test, chosen)
         normal, tested = opened.normal, opened.second
         assert tested is not None
         if chosen.label_column and tested.source.labels is None:
@@ -61,7 +59,7 @@ def score(
         count = chosen.calibration
         if count is None:
             count = max(
-                _CALIBRATION_FACTOR * effort_for(subject).calibration, int(1 / chosen.false_alarm)
+                _CALIBRATION_FACTOR * pipeline.effort.calibration, int(1 / chosen.false_alarm)
             )
         rows = np.zeros(0, int)
         if normal:
@@ -72,8 +70,8 @@ def score(
             if normal and len(rows)
             else tested.take(range(min(len(tested), 256)))
         )
-        probe, space = some.values.to(subject.device), on_device(tested.space, subject.device)
-        scorer = scorer_for(subject, chosen, space, probe, ResumableWork(subject.device))
+        probe, scale = some.values.to(pipeline.device), tested.space.scale.to(pipeline.device)
+        scorer = AnomalyScore.chosen(pipeline, chosen, scale, probe, ResumableWork(pipeline.device))
         # Too few calibration inputs are refused before they are scored.
         planned = calibrated(scorer, chosen, np.zeros(len(rows)))
         if planned.threshold is None:
@@ -88,7 +86,7 @@ def score(
         detector = calibrated(scorer, chosen, calibration)
         assert detector.threshold is not None
         scores = stream.scores(tested, np.arange(len(tested)))
-        model = describe_model(adapter, subject.footprint.latents)
+        model = describe_model(adapter, pipeline.latents)
 
     finite = np.isfinite(scores)
     # An input that breaks the model must not pass as normal.
@@ -168,7 +166,11 @@ class _Stream:
     """Scores a piece at a time, so that only the scores are kept."""
 
     def __init__(
-        self, scorer: Scorer, like: Tensor, total: int, progress: Callable[[Progress], None] | None
+        self,
+        scorer: AnomalyScore,
+        like: Tensor,
+        total: int,
+        progress: Callable[[Progress], None] | None,
     ) -> None:
         self._scorer, self._device, self._progress = scorer, like.device, progress
         self._piece = max(1, min(scorer.piece, 2**24 // like[0].numel()))

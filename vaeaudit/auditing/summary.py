@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from vaeaudit.result.catalog import AIMED_AT_THRESHOLD, METRICS, Metric
+from vaeaudit.catalog.metric import Metric
+from vaeaudit.catalog.registry import ATTACKS, METRICS
 from vaeaudit.result.record import Case, Estimate, Figure, Summary
 from vaeaudit.stats.intervals import (
     POSITIVE,
@@ -47,19 +48,15 @@ def spread_range(means: np.ndarray, design: Design) -> tuple[float, float] | Non
     return (low / variance) ** 0.5, (high / variance) ** 0.5
 
 
-def alarms(rows: pd.DataFrame, threshold: float) -> dict[str, pd.Series]:
-    """Return the columns that depend on the threshold."""
-
-    def above(scores: pd.Series) -> pd.Series:
-        # A score that is not finite is no evidence either way.
-        return (scores > threshold).astype(float).where(np.isfinite(scores))
-
-    detected = above(rows["anomaly_score"])
-    return {
-        "detected": detected,
-        "detected_before": above(rows["anomaly_score_before"]),
-        "undetected_omega": rows["omega"] * (1 - detected),
+def derived(rows: pd.DataFrame, threshold: float | None) -> dict[str, pd.Series]:
+    """Return the columns that follow from the measured ones and the detector's threshold."""
+    scored = "anomaly_score" in rows
+    found = {
+        name: metric.derive(rows, threshold)
+        for name, metric in METRICS.items()
+        if metric.derive and (scored or metric.of != "detector")
     }
+    return {name: column for name, column in found.items() if column is not None}
 
 
 def figures(
@@ -74,7 +71,7 @@ def figures(
             values = values[finite]
             mean, low, high = (
                 rate_interval(values, design[finite])
-                if metric.rate
+                if metric.kind == "rate"
                 else mean_interval(values, design[finite], metric.bounds)
             )
             worst = values.min() if metric.worse == "low" else values.max()
@@ -114,8 +111,8 @@ def _case_figures(case: Case, rows: pd.DataFrame, sampling: Sampling) -> dict[st
     if "undetected_omega" in found and found["detected"].mean == 1:
         # That every row was detected does not show that every other would be.
         widen("undetected_omega", found["omega"].mean * (1 - (found["detected"].low or 0)))
-    if sampling.thresholds and case.attack not in AIMED_AT_THRESHOLD:
-        lower, higher = (alarms(rows, threshold) for threshold in sampling.thresholds)
+    if sampling.thresholds and not ATTACKS[case.attack].evades_alarm:
+        lower, higher = (derived(rows, threshold) for threshold in sampling.thresholds)
         for name in lower:
             widen(name, lower[name].mean(), higher[name].mean())
     return found

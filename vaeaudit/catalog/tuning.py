@@ -135,3 +135,5 @@ SWEPT_ONE_IN = 25
 WORTH_SPREADING = 0.1
 #: Points at which a path's gradient is summed. The finer sum mends all but a jump.
 PATH_POINTS = (8, 64)
+#: The share of a path's gain that integration may miss. More is a jump or a cut.
+UNEXPLAINED = 0.1

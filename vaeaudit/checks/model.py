@@ -1,137 +1,113 @@
-"""Checks that find a model which no attack's figures can vouch for. See docs/checks.md."""
+"""Faults of a model that no attack's figures can vouch for. See docs/checks.md."""
 
 import math
-from collections.abc import Iterator
 
-import pandas as pd
 import torch
 from torch import Tensor
 
-from vaeaudit.model.codes import skl
-from vaeaudit.model.pipeline import infer
+from vaeaudit.checks.trial import NotChecked, Trial, member_behind
+from vaeaudit.model.failures import describe_failure
 from vaeaudit.model.similarity import squared_error
-from vaeaudit.result.record import Case, CheckResult
-from vaeaudit.search.context import AuditContext
-from vaeaudit.search.hidden.probes import hidden_slopes
-from vaeaudit.search.mending import MendedSearch
-from vaeaudit.search.probes import slope_error, succeeds_without_budget
 
-#: Nats of SKL between the codes of two different inputs below which the code says nothing.
-COLLAPSED_SKL = 0.01
-#: A gradient is masked if it is further than this from finite differences on most pilot rows.
-MAX_SLOPE_ERROR = 0.6
-_MEND = "`vaeaudit adapter check` says how to mend it."
+#: Share of an output's largest value that two float32 runs of one batch may differ by, and two
+#: runs in batches of different sizes, for which torch picks different kernels.
+REPEAT_ROUNDING, BATCH_ROUNDING = 1e-5, 1e-3
+#: The distance between the codes of two different inputs below which the code says nothing.
+COLLAPSED = 0.01
 
 
-def _verdict(name: str, fault: str | None, fine: str, case: Case | None = None) -> CheckResult:
-    return CheckResult(
-        name=name, status="failed" if fault else "passed", detail=fault or fine, case=case
+def non_finite_values(trial: Trial) -> str | None:
+    clean, faults = trial.clean, []
+    parts = {f"posterior's {name}": values for name, values in vars(clean.codes).items()}
+    parts["reconstruction"] = torch.cat(list(clean.reconstructions.values()), dim=1)
+    for name, values in parts.items():
+        if count := int((~values.flatten(1).isfinite().all(dim=1)).sum()):
+            faults.append(f"the {name} of clean inputs: {count}")
+    if not faults and not clean.codes.is_sound.all():
+        return (
+            "The posterior's standard deviation goes down to 0 or below. Give Normal the standard "
+            "deviation, exp(0.5 * log_variance), and clamp the log-variance."
+        )
+    faults += [f"{name}: {count}" for name, count in trial.not_finite.items() if count]
+    if not faults:
+        return None
+    return (
+        f"The model gave NaN or infinite values or gradients ({', '.join(faults)}), which no "
+        "figure counts. Clamp the log-variance, and look for a log, root or division at 0."
     )
 
 
-def determinism(scene: AuditContext) -> CheckResult:
-    x = scene.inputs[: min(4, scene.model_batches.size)]
-    first, second = (infer(scene.adapter, x) for _ in range(2))
-    fault = None
-    for part, one, other in (
-        ("decoder", first.reconstruction(), first.reconstruction()),
-        ("encoder", first.code().mean, second.code().mean),
-        ("encoder", first.code().std, second.code().std),
-    ):
-        if (one - other).nan_to_num().abs().max() > 1e-5 * one.nan_to_num().abs().max():
-            fault = f"The {part} gives different results for the same input. {_MEND}"
-    return _verdict("determinism", fault, "The same input gives the same code and reconstruction.")
+def randomness(trial: Trial) -> str | None:
+    x = trial.few[: trial.clean.pipeline.model_batches.size]
+    if not (member := _changed(trial.outputs(x), trial.outputs(x), REPEAT_ROUNDING)):
+        return None
+    return (
+        f"{member} gives different results for the same input, so it samples or uses dropout. "
+        "Return the distribution and not a draw from it, pass training=self.training to "
+        "F.dropout, and keep networks in attributes (not lists), where eval() reaches them."
+    )
 
 
-def collapse(scene: AuditContext, calibration: Tensor) -> CheckResult:
-    """Fail a model whose reconstructions, or whose attacked groups, ignore the input."""
-    normal, scale = scene.normal, scene.space.scale
-    x, reconstructions = scene.inputs[normal], scene.reconstructions[scene.adapter.groups][normal]
-    codes = scene.codes[normal]
-    others = torch.cat([x, calibration.to(x)])
+def batch_dependence(trial: Trial) -> str | None:
+    if randomness(trial):
+        raise NotChecked("Mend the randomness first.")
+    remedy = (
+        "Use stored statistics (BatchNorm with running statistics, not x.mean()), set "
+        "batch_first=True in recurrent and attention layers, and avoid squeeze()."
+    )
+    together = trial.outputs(trial.few)
+    # The last inputs, since a recurrent layer that runs along the batch leaves the first alone.
+    for count in (2, 1):
+        try:
+            fewer = trial.outputs(trial.few[-count:])
+        except Exception as error:
+            return f"A batch of {count} failed{describe_failure(error)}. {remedy}"
+        among_all = {name: values[-count:] for name, values in together.items()}
+        if member := _changed(among_all, fewer, BATCH_ROUNDING):
+            return f"{member} gives a result that depends on the rest of its batch. {remedy}"
+    return None
+
+
+def collapse(trial: Trial) -> str | None:
+    """Find a model whose reconstructions, or whose attacked groups, ignore the input."""
+    if not trial.real:
+        raise NotChecked("Give --data to compare reconstructions with real inputs.")
+    clean, k_a = trial.clean, min(trial.clean.reconstructions)
+    x, codes = clean.inputs[clean.normal], clean.top_codes(k_a)[clean.normal]
+    reconstructions = clean.reconstructions[clean.pipeline.groups][clean.normal]
+    others = torch.cat([x, trial.others])
     if len(others) == 1:
         others = torch.cat([x, x.mean().expand_as(x)])
     other_code, other_reconstruction = codes[torch.arange(len(x)) - 1], reconstructions.roll(1, 0)
     if len(x) == 1:
-        inference = infer(scene.adapter, others[1:2])
-        other_code, other_reconstruction = inference.code(), inference.reconstruction()
+        inference = clean.pipeline.infer(others[1:2])
+        other_code, other_reconstruction = inference.code(k_a), inference.reconstruction()
     mean_of_the_rest = (others.sum(dim=0) - x) / (len(others) - 1)
     error, by_mean, by_other = (
-        float(squared_error(x, guess, scale).nanmean().sqrt())
+        float(squared_error(x, guess, clean.space.scale).nanmean().sqrt())
         for guess in (reconstructions, mean_of_the_rest, other_reconstruction)
     )
-    k_a = min(scene.reconstructions)
-    top = (slice(None), slice(sum(scene.latents[:k_a])))
-    fault = None
     if math.isnan(error):
-        fault = f"No clean input has a finite reconstruction. {_MEND}"
-    elif error >= by_mean or error >= 0.98 * by_other:
-        fault = (
+        return "No clean input has a finite reconstruction. Mend that first."
+    # A decoder that ignores its code lands on the mean, give or take the luck of the draw.
+    if error >= by_mean or error >= 0.98 * by_other:
+        return (
             f"Reconstructions (RMSE {error:.3g}) are no better than the mean input ({by_mean:.3g}) "
             f"or another input's reconstruction ({by_other:.3g}), so the model is collapsed or "
-            "broken. Check the weights, and that the data is of the kind it was trained on."
+            "broken. Check that the weights are loaded, that encode() scales inputs as training "
+            "did and decode() undoes it, and that the data is the model's own kind."
         )
-    elif skl(codes[top], other_code[top]).nanmean() < COLLAPSED_SKL:
-        fault = (
+    if codes.distance(other_code).nanmean() < COLLAPSED:
+        return (
             f"The code at k_A = {k_a} is the same for every input, so Ω is near 0 whatever an "
             "attacker does. Raise --k-a."
         )
-    fine = f"Reconstructions (RMSE {error:.3g}) beat the mean input ({by_mean:.3g})."
-    return _verdict("collapse", fault, fine)
+    return None
 
 
-def finite_scores(
-    scene: AuditContext, tables: list[pd.DataFrame], normal_scores: Tensor, searched: list[Tensor]
-) -> CheckResult:
-    """Fail if any clean value, any score, or anything that a search met is not finite."""
-    clean = [scene.codes.mean, scene.codes.std.log(), *scene.reconstructions.values()]
-    broken = ~torch.stack([values.flatten(1).isfinite().all(dim=1) for values in clean]).all(dim=0)
-    numbers = [torch.tensor(table.to_numpy(dtype=float)) for table in tables]
-    counts = {
-        "clean inputs": int(broken.sum()),
-        "anomaly scores of clean inputs": int((~normal_scores.isfinite()).sum()),
-        "adversarial inputs": sum(int((~n.isfinite().all(dim=1)).sum()) for n in numbers),
-        "searches": sum(int((~finite).sum()) for finite in searched),
-    }
-    where = ", ".join(f"{name}: {count}" for name, count in counts.items() if count)
-    fault = where and (
-        f"The model gave NaN or infinite values or gradients ({where}), and the figures leave "
-        "those out. Clamp the log-variance, and look for a log, root or division at 0."
-    )
-    return _verdict("finite", fault, "Every code, gradient and score was finite.")
-
-
-def search_checks(hunt: MendedSearch) -> Iterator[CheckResult]:
-    """Check one attack, mending what more searching can mend."""
-    yield hunt.outdo_black_box()
-    yield hidden_slopes(hunt)
-    yield hunt.converge()
-    yield _gradient(hunt)
-    attack, found = hunt.attack, hunt.found
-    success = hunt.on_pilot(
-        "unbounded", lambda rows: {"ok": succeeds_without_budget(attack, rows, found.delta[rows])}
-    )
-    fault = None
-    if success["ok"].float().mean() < 0.5:
-        fault = (
-            "Even with a budget that allows swapping in another input, the search did not get "
-            f"half as far as that swap, so it cannot follow this model's gradient. {_MEND}"
-        )
-    yield _verdict("unbounded", fault, "Without a budget the attack succeeds.", attack.case)
-
-
-def _gradient(hunt: MendedSearch) -> CheckResult:
-    attack, found = hunt.attack, hunt.found
-    flat = ~found.sloped[hunt.counted] & found.finite[hunt.counted]
-    # Half-way, since the gradient vanishes at an optimum.
-    errors = hunt.on_pilot(
-        "slopes", lambda rows: {"error": slope_error(attack, rows, found.delta[rows] / 2)}
-    )["error"]
-    fault = None
-    if flat.float().mean() > 0.1:
-        fault = f"The gradient is missing or 0 for {int(flat.sum())} of {len(flat)} inputs. {_MEND}"
-    elif (errors > MAX_SLOPE_ERROR).float().mean() > 0.5:
-        fault = f"The gradient disagrees with how the model really changes: it is masked. {_MEND}"
-    if fault:
-        return _verdict("gradient", fault, "", hunt.scope)
-    return _verdict("gradient", None, "Gradients agree with finite differences.", attack.case)
+def _changed(first: dict[str, Tensor], second: dict[str, Tensor], rounding: float) -> str | None:
+    for name, one in first.items():
+        other, largest = second[name], one.nan_to_num().abs().max()
+        if one.shape != other.shape or (one - other).nan_to_num().abs().max() > rounding * largest:
+            return member_behind(name)
+    return None

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from vaeaudit.detection.readings import BernoulliReading
-from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.pipeline import as_gaussian, flat, infer, likelihood
-from vaeaudit.runtime.batching import Batches, Columns
+from vaeaudit.model.pipeline import Pipeline
+from vaeaudit.runtime.batching import Batches, Columns, flat
 from vaeaudit.runtime.randomness import generator_for
 
 #: Decodings of each input. A mirrored pair of draws takes two, and two more for each latent.
@@ -38,14 +37,14 @@ class Balance:
 
 
 def balance(
-    adapter: Adapter, x: Tensor, unit: BernoulliReading, batches: Batches
+    pipeline: Pipeline, x: Tensor, unit: BernoulliReading, batches: Batches
 ) -> Balance | None:
     """Measure on the narrowest latents of the last group. None if those can tell nothing."""
     if len(x) < _FEWEST_INPUTS:
         return None
-    codes = batches.columns(lambda part: _whitened(adapter, x[part]), len(x))
-    if not codes:
+    if not pipeline.infer(x[:1]).whitened():
         return None
+    codes = batches.columns(lambda part: vars(pipeline.infer(x[part]).whitened()), len(x))
     variance = codes["std"].square().mean(dim=0)
     latents = variance.argsort(stable=True)[: min(_MOST_LATENTS, int((variance < _IN_USE).sum()))]
     if not len(latents):
@@ -55,7 +54,7 @@ def balance(
     noise = torch.randn(shape, generator=generator_for(0, "balance")).to(x.device)
     noise = torch.cat([noise, -noise])
     losses = batches.columns(
-        lambda part: _losses(adapter, x[part], unit, noise[:, part], latents), len(x)
+        lambda part: _losses(pipeline, x[part], unit, noise[:, part], latents), len(x)
     )
     mean, std = codes["mean"][:, latents, None], codes["std"][:, latents, None]
     implied = ((std**-2 - 1).clamp_min(1e-3) * std**2 / losses["curvature"].clamp_min(1e-12)).log()
@@ -73,31 +72,15 @@ def balance(
     return Balance(weights, leans, torch.corrcoef(ranks.T.float())[0, 1])
 
 
-def _whitened(adapter: Adapter, x: Tensor) -> Columns:
-    """Return the last posterior in its prior's units, or nothing if its KL has no closed form."""
-    inference, last = infer(adapter, x), adapter.groups - 1
-    posterior = inference.posteriors[-1]
-    prior = as_gaussian(adapter.group_prior(last, inference.states[-1]))
-    if prior is None or adapter.flow(last, posterior.loc):
-        return {}
-    return {
-        "mean": flat((posterior.loc - prior.loc) / prior.scale),
-        "std": flat(posterior.scale / prior.scale),
-    }
-
-
 def _losses(
-    adapter: Adapter, x: Tensor, unit: BernoulliReading, noise: Tensor, latents: Tensor
+    pipeline: Pipeline, x: Tensor, unit: BernoulliReading, noise: Tensor, latents: Tensor
 ) -> Columns:
     """Return both losses, their slopes by each value's logit, and their slopes and Gauss-Newton
     curvatures along `latents` in posterior deviations. Each is a mean over the draws."""
-    inference = infer(adapter, x)
-    posterior, wanted = inference.posteriors[-1], flat(unit.share(x))
+    inference, wanted = pipeline.infer(x), flat(unit.share(x))
 
     def decoded(draw: Tensor) -> Tensor:
-        z = posterior.loc + posterior.scale * draw.view(posterior.loc.shape)
-        state = adapter.advance(adapter.groups - 1, inference.states[-1], z)
-        return flat(unit.probability(likelihood(adapter, state).mean))
+        return flat(unit.probability(inference.reconstruction(noise=draw)))
 
     total: Columns = {}
     for draw in noise:

@@ -1,13 +1,14 @@
 """The anomaly curves of curves.csv."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from vaeaudit.detection.detector import Scorer
+from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.result.record import Case, Estimate
 from vaeaudit.runtime.work import ResumableWork
 from vaeaudit.stats.intervals import Design, mean_interval
@@ -58,7 +59,7 @@ def roc_points(ranking: Ranking) -> Iterator[Point]:
 
 
 def path_points(
-    scorer: Scorer,
+    score: AnomalyScore,
     work: ResumableWork,
     key: str,
     x_r: Tensor,
@@ -68,19 +69,22 @@ def path_points(
 ) -> Iterator[Point]:
     """Yield the mean score along the straight lines from `x_r` to `x_a`."""
     shares = torch.linspace(0, 1, points).tolist()
-    quick = scorer.but(samples=min(scorer.sampler.samples, _PATH_SAMPLES))
+    quick = score.at_most(_PATH_SAMPLES)
     scores = quick.stored(work, key, torch.cat([x_r.lerp(x_a, share) for share in shares]))
     for share, values in zip(shares, scores.view(points, -1).cpu().numpy(), strict=True):
         yield from _mean_point("path", "adversarial", share, (values, sources))
 
 
-def depth_scores(scorer: Scorer, work: ResumableWork, key: str, x: Tensor) -> np.ndarray:
-    """Return −L^{>k} of each input for every k, shape (inputs, groups)."""
-    samples = max(1, min(_DEPTH_SAMPLES, scorer.sampler.samples // 2))
-    sampler = scorer.but(samples=samples, half=False).sampler
-    skips = range(sampler.adapter.groups)
-    piece = max(1, 64 * sampler.batches.size // (samples * len(skips)))
-    stored = work.rows(key, len(x), lambda r: {"": sampler.negative_elbo(x[r], skips)}, piece=piece)
+def depth_scores(
+    score: AnomalyScore, work: ResumableWork, key: str, x: Tensor
+) -> np.ndarray | None:
+    """Return −L^{>k} of each input for every k, shape (inputs, groups), if there are groups."""
+    if score.pipeline.groups == 1:
+        return None
+    samples, skips = max(1, min(_DEPTH_SAMPLES, score.samples // 2)), range(score.pipeline.groups)
+    few = replace(score, samples=samples, bfloat16=False)
+    piece = max(1, 64 * few.batches.size // (samples * len(skips)))
+    stored = work.rows(key, len(x), lambda r: {"": few.negative_elbo(x[r], skips)}, piece=piece)
     return stored[""].cpu().numpy()
 
 

@@ -2,87 +2,93 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vaeaudit.auditing.plan import effort_for
+from vaeaudit.catalog import tuning
 from vaeaudit.catalog.settings import ScoreSettings
-from vaeaudit.data.inputs import Space
-from vaeaudit.detection.scores import Sampler, anomaly_score
-from vaeaudit.detection.settle import Settled, settle
-from vaeaudit.model.setup import Subject
+from vaeaudit.detection.scores import AnomalyScore
+from vaeaudit.model.clean import CleanPass
 from vaeaudit.result.record import DetectorInfo
+from vaeaudit.runtime.batching import Batches
 from vaeaudit.runtime.work import ResumableWork
-from vaeaudit.search.context import AuditContext, KnownAlarm
-from vaeaudit.stats.ranking import threshold_at
-
-#: bfloat16 is used only if it moves no probed score by more than this share of the score,
-#: nor by more than a hundredth of the scores' spread.
-HALF_TOLERANCE = 5e-4
-_PROBED_INPUTS = 8
-_PROBED_SAMPLES = 16
+from vaeaudit.stats.ranking import threshold_at, threshold_range
 
 
 @dataclass(frozen=True)
-class Scorer:
-    name: str
-    sampler: Sampler
-    scale: Tensor
-    likelihood: Settled
+class SurrogateDetector:
+    """The detector as an attacker knows it: the same score, but never the judge's noise."""
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return anomaly_score(self.name, self.sampler, x, self.scale)
+    #: A cheap, differentiable estimate of the score, and that estimate for each clean input.
+    score: AnomalyScore
+    clean: Tensor
+    #: For each clean input, the estimate under which inputs near it are safely undetected.
+    safe: Tensor
+    #: Of normal inputs' scores.
+    spread: float
+    #: For its gradients.
+    batches: Batches
 
-    def but(self, **changes: object) -> "Scorer":
-        """Return this score with another sampler."""
-        return replace(self, sampler=replace(self.sampler, **changes))  # type: ignore[arg-type]
+
+@dataclass(frozen=True)
+class Detector:
+    """The detector of an audit, and what it makes of inputs that nobody attacked."""
+
+    score: AnomalyScore
+    info: DetectorInfo
+    calibration: Tensor
+    clean: Tensor
+
+    @classmethod
+    def of(
+        cls, clean: CleanPass, calibration: Tensor, settings: ScoreSettings, work: ResumableWork
+    ) -> Self:
+        normal = torch.cat([clean.inputs[clean.normal], calibration])
+        score = AnomalyScore.chosen(clean.pipeline, settings, clean.space.scale, normal, work)
+        scores = score.stored(work, "calibration", calibration)
+        info = calibrated(score, settings, scores.cpu().numpy())
+        return cls(score, info, scores, score.stored(work, "clean anomaly", clean.inputs))
 
     @property
-    def piece(self) -> int:
-        """Inputs to score between two saves."""
-        return max(4, 64 * self.sampler.batches.size // self.sampler.samples)
+    def threshold_interval(self) -> tuple[float, float] | None:
+        """The 95% interval of the threshold, unless the user gave it."""
+        if self.info.threshold is None or self.info.false_alarm is None:
+            return None
+        scores = self.calibration.cpu().double().numpy()
+        return threshold_range(scores[np.isfinite(scores)], self.info.false_alarm)
 
-    def stored(self, work: ResumableWork, key: str, x: Tensor) -> Tensor:
-        if not len(x):
-            return x.new_zeros(0)
-        scores = work.rows(key, len(x), lambda rows: {"score": self(x[rows])}, piece=self.piece)
-        return scores["score"]
-
-
-def scorer_for(
-    subject: Subject, settings: ScoreSettings, space: Space, normal: Tensor, work: ResumableWork
-) -> Scorer:
-    """Return the score that `settings` name, in bfloat16 if `normal` inputs show no harm."""
-    footprint = subject.footprint
-    samples = settings.anomaly_samples or effort_for(subject).anomaly_samples
-    batches = subject.batches(footprint.model, gradients=False)
-    likelihood = settle(subject, settings, space.scale, normal, work)
-    sampler = Sampler(subject.adapter, samples, settings.seed, batches, reading=likelihood.reading)
-    scorer = Scorer(settings.score, sampler, space.scale, likelihood)
-    if not subject.may_use_half or settings.score in ("reconstruction", "adapter") or samples < 8:
-        return scorer
-    probe = normal[:_PROBED_INPUTS]
-
-    def harmless(_: Tensor) -> dict[str, Tensor]:
-        quick = scorer.but(samples=min(samples, _PROBED_SAMPLES))
-        exact = quick(probe)
-        try:
-            error = (quick.but(half=True)(probe) - exact).abs()
-        except (RuntimeError, TypeError):
-            # Some layers have no bfloat16 kernel.
-            error = torch.full_like(exact, torch.inf)
-        allowed = (HALF_TOLERANCE * exact.abs()).clamp_max(0.01 * exact.std(correction=0))
-        return {"harmless": (error <= allowed).all()[None]}
-
-    return scorer.but(half=bool(work.rows("score precision", 1, harmless)["harmless"]))
+    def surrogate(self, clean: CleanPass, seed: int, work: ResumableWork) -> SurrogateDetector:
+        """Return the detector with few samples, and a margin for the error that those bring."""
+        pipeline, threshold = clean.pipeline, self.info.threshold
+        assert threshold is not None
+        samples = pipeline.effort.search_samples
+        cheap = replace(
+            self.score, samples=samples, seed=("search", seed), bfloat16=False, mirrored=True
+        )
+        rough = cheap.stored(work, "attacker's scores", clean.inputs)
+        careful = replace(self.score, seed=("margin", seed)).stored(
+            work, "attacker's check", clean.inputs
+        )
+        error, normal = rough - careful, torch.cat([self.calibration, self.clean[clean.normal]])
+        finite = normal[normal.isfinite()]
+        deviation = float((finite - finite.median()).abs().mean()) if len(finite) else 0.0
+        spread = math.sqrt(math.pi / 2) * deviation or 0.1 * abs(threshold) or 1.0
+        margin = (
+            tuning.MARGIN_OF_SPREAD * spread
+            + tuning.MARGIN_OF_ERROR * error[clean.normal].nan_to_num(0, 0, 0).std(correction=0)
+            + tuning.MARGIN_OF_FALL * (careful - threshold).nan_to_num(0, 0, 0).clamp(0, spread)
+        )
+        batches = pipeline.batches(pipeline.footprint.model * samples)
+        return SurrogateDetector(cheap, rough, threshold + error - margin, spread, batches)
 
 
-def calibrated(scorer: Scorer, settings: ScoreSettings, normal_scores: np.ndarray) -> DetectorInfo:
-    """Describe the alarm, with the user's threshold or one from `normal_scores`."""
+def calibrated(score: AnomalyScore, settings: ScoreSettings, normal: np.ndarray) -> DetectorInfo:
+    """Describe the detector, with the user's threshold or one from the `normal` scores."""
     threshold, notes = settings.threshold, []
-    finite = normal_scores[np.isfinite(normal_scores)]
+    finite = normal[np.isfinite(normal)]
     if threshold is None and (threshold := threshold_at(finite, settings.false_alarm)) is None:
         notes.append(
             f"A false-alarm rate of {settings.false_alarm:.2%} needs at least "
@@ -91,36 +97,12 @@ def calibrated(scorer: Scorer, settings: ScoreSettings, normal_scores: np.ndarra
             "--false-alarm, or your own --threshold."
         )
     return DetectorInfo(
-        score=scorer.name,
+        score=score.name,
         threshold=threshold,
         false_alarm=settings.false_alarm if settings.threshold is None else None,
         calibration=len(finite),
-        samples=scorer.sampler.samples,
-        precision="bfloat16" if scorer.sampler.half else "float32",
-        likelihood=scorer.likelihood.label,
-        notes=notes + scorer.likelihood.notes,
+        samples=score.samples,
+        precision="bfloat16" if score.bfloat16 else "float32",
+        likelihood=score.likelihood.label,
+        notes=notes + score.likelihood.notes,
     )
-
-
-def as_attacker_knows_it(
-    scorer: Scorer,
-    threshold: float,
-    normal: Tensor,
-    subject: Subject,
-    scene: AuditContext,
-    work: ResumableWork,
-) -> KnownAlarm:
-    """Return the detector with few samples, and a margin for the error that those bring."""
-    seed, samples = scene.settings.search_seed, effort_for(subject).search_samples
-    batches = subject.batches(subject.footprint.model * samples)
-    cheap = scorer.but(samples=samples, seed=("search", seed), half=False, mirrored=True)
-    clean = cheap.stored(work, "attacker's scores", scene.inputs)
-    careful = scorer.but(seed=("margin", seed)).stored(work, "attacker's check", scene.inputs)
-    error = clean - careful
-    finite = normal[normal.isfinite()]
-    deviation = float((finite - finite.median()).abs().mean()) if len(finite) else 0.0
-    spread = math.sqrt(math.pi / 2) * deviation or 0.1 * abs(threshold) or 1.0
-    margin = 0.05 * spread + 1.5 * error[scene.normal].nan_to_num(0, 0, 0).std(correction=0)
-    # The further a score has to fall, the less its error at the start says of that at the end.
-    margin = margin + 0.2 * (careful - threshold).nan_to_num(0, 0, 0).clamp(0, spread)
-    return KnownAlarm(cheap, clean, threshold + error - margin, spread, batches)

@@ -9,10 +9,8 @@ from torch import Tensor
 from vaeaudit.data.space import valid_range
 from vaeaudit.detection.balance import Balance, balance
 from vaeaudit.detection.readings import BernoulliReading
-from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.pipeline import decoded, flat, infer
-from vaeaudit.model.spec import input_spec
-from vaeaudit.runtime.batching import Batches, Columns
+from vaeaudit.model.pipeline import Pipeline
+from vaeaudit.runtime.batching import Batches, Columns, flat
 
 #: How far from 1 the weight of a loss may be, as a factor. The other's is then over 2 away.
 _WEIGHT_TOLERANCE = 1.25
@@ -40,13 +38,9 @@ class Finding(IntEnum):
     UNPROVED = 4
 
 
-def gives_mean_only(adapter: Adapter, x: Tensor) -> bool:
-    return isinstance(decoded(adapter, infer(adapter, x[:1]).last_state()), Tensor)
-
-
-def unit_range(adapter: Adapter, device: torch.device) -> BernoulliReading:
+def unit_range(pipeline: Pipeline) -> BernoulliReading:
     """Return the Bernoulli on the adapter's bounds, with 0 and 1 for those that are open."""
-    low, high = (limit.to(device) for limit in valid_range(input_spec(adapter)))
+    low, high = (limit.to(pipeline.device) for limit in valid_range(pipeline.spec))
     return BernoulliReading(low.nan_to_num(neginf=0.0), high.nan_to_num(posinf=1.0))
 
 
@@ -54,17 +48,17 @@ def fits_in(unit: BernoulliReading, values: Tensor) -> bool:
     return not ((unit.share(values) - 0.5).abs() > 0.5 + _ROUNDING).any()
 
 
-def weighed(adapter: Adapter, x: Tensor, batches: Batches) -> Columns:
+def weighed(pipeline: Pipeline, x: Tensor, batches: Batches) -> Columns:
     """Return one row: the `finding` on the normal inputs `x`, whether to read the decoder as
     `bernoulli`, and the `weights` of both losses (NaN if they were not measured)."""
-    unit = unit_range(adapter, x.device)
-    mean = batches.map(lambda part: infer(adapter, x[part]).reconstruction(), len(x))
+    unit = unit_range(pipeline)
+    mean = batches.map(lambda part: pipeline.infer(x[part]).reconstruction(), len(x))
     p, wanted = flat(unit.share(mean)), flat(unit.share(x))
     cut_off = ((p <= 0) | (p >= 1)) & ((wanted - 0.5).abs() < 0.5 - _INSIDE)
     found, finding, bernoulli = None, Finding.OUT_OF_RANGE, False
     if fits_in(unit, x) and fits_in(unit, mean) and cut_off.float().mean() <= _STRAY:
-        found = balance(adapter, x, unit, batches)
-        bounded = all(limit.isfinite().all() for limit in valid_range(input_spec(adapter)))
+        found = balance(pipeline, x, unit, batches)
+        bounded = all(limit.isfinite().all() for limit in valid_range(pipeline.spec))
         finding, bernoulli = _verdict(found, bounded=bounded)
     return {
         "finding": torch.tensor([int(finding)]),

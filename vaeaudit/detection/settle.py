@@ -4,19 +4,12 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from vaeaudit.auditing.plan import effort_for
+from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.catalog.settings import ScoreSettings, Settings
-from vaeaudit.detection.likelihood import (
-    Finding,
-    explained,
-    fits_in,
-    gives_mean_only,
-    unit_range,
-    weighed,
-)
+from vaeaudit.detection.likelihood import Finding, explained, fits_in, unit_range, weighed
 from vaeaudit.detection.readings import GaussianReading, Reading
 from vaeaudit.errors import InputError
-from vaeaudit.model.setup import Subject
+from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.runtime.work import ResumableWork
 
 _REMEDY = (
@@ -35,17 +28,19 @@ class Settled:
 
 
 def settle(
-    subject: Subject, settings: ScoreSettings, scale: Tensor, normal: Tensor, work: ResumableWork
+    pipeline: Pipeline, settings: ScoreSettings, scale: Tensor, normal: Tensor, work: ResumableWork
 ) -> Settled:
     """Return the reading that the user named or that `normal` inputs prove. An unproved one
     serves only an audit in which no attack and no threshold of the user's rests on it."""
-    adapter, gaussian = subject.adapter, GaussianReading(scale)
+    gaussian = GaussianReading(scale)
     scored = settings.score not in ("reconstruction", "adapter")
     # A hierarchical model's curves use the likelihood whatever the score.
-    if not ((scored or adapter.groups > 1) and gives_mean_only(adapter, normal)):
+    if not (
+        (scored or pipeline.groups > 1) and isinstance(pipeline.infer(normal[:1]).output(), Tensor)
+    ):
         unused = "--likelihood changes nothing here: no score reads a bare mean as a likelihood."
         return Settled(gaussian, notes=[unused] if settings.likelihood else [])
-    bernoulli = unit_range(adapter, normal.device)
+    bernoulli = unit_range(pipeline)
     if settings.likelihood == "bernoulli" and not fits_in(bernoulli, normal):
         raise InputError(
             "--likelihood bernoulli needs inputs in [0, 1], or an adapter whose bounds say which "
@@ -56,9 +51,9 @@ def settle(
         return Settled(named, named.name)
 
     # A model that is scored from fewer samples is also weighed on fewer inputs.
-    probe = normal[: max(_FEWEST_INPUTS, effort_for(subject).anomaly_samples)]
-    batches = subject.batches(subject.footprint.model, gradients=False)
-    row = work.rows("likelihood", 1, lambda _: weighed(adapter, probe, batches))
+    probe = normal[: max(_FEWEST_INPUTS, pipeline.effort.anomaly_samples)]
+    batches = pipeline.batches(pipeline.footprint.model, gradients=False)
+    row = work.rows("likelihood", 1, lambda _: weighed(pipeline, probe, batches))
     finding, reading = Finding(int(row["finding"])), bernoulli if row["bernoulli"] else gaussian
     weights = row["weights"][0].tolist()
     if finding == Finding.ALIKE and settings.threshold is not None:
@@ -79,4 +74,4 @@ def settle(
 def _rests_on_the_detector(settings: ScoreSettings) -> bool:
     if not isinstance(settings, Settings) or settings.threshold is not None:
         return True
-    return not {"stealth", "conceal"}.isdisjoint(settings.attack)
+    return any(ATTACKS[name].needs_alarm for name in settings.attack)

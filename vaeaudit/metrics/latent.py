@@ -28,7 +28,7 @@ METRICS = [
         "Ω at 8 bits",
         "Ω after rounding x_a as a PNG would",
         "high",
-        measure=lambda seen: seen.code_in_8_bits and seen.code_in_8_bits.distance(seen.clean_code),
+        measure=lambda seen: seen.between(seen.code_in_8_bits, seen.clean_code),
     ),
     Metric(
         "mean_shift",
@@ -44,14 +44,14 @@ METRICS = [
         "SKL to target",
         "SKL between the codes of x_a and x_t",
         "low",
-        measure=lambda seen: seen.target_code and seen.code.distance(seen.target_code),
+        measure=lambda seen: seen.between(seen.code, seen.target_code),
     ),
     _divergence(
         "target_skl_before",
         "SKL to target, before",
         "SKL between x_r and x_t",
         None,
-        measure=lambda seen: seen.target_code and seen.clean_code.distance(seen.target_code),
+        measure=lambda seen: seen.between(seen.clean_code, seen.target_code),
     ),
     Metric(
         "active_units",

@@ -1,12 +1,14 @@
 """The interface between a VAE and the audit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution, Normal
 
 from vaeaudit.errors import AdapterError
+from vaeaudit.model.distributions import draw_from
 
 Bounds = tuple[float | Tensor, float | Tensor]
 
@@ -69,9 +71,16 @@ class Adapter(nn.Module):
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor | None:
         """Generate inputs for an audit without data, or return None if the model cannot."""
-        from vaeaudit.model.pipeline import generate
+        features = self.bottom_up(torch.zeros(1, *self.input_shape, device=device_of(self)))
 
-        return generate(self, count, generator)
+        def drawn(group: int, state: Tensor) -> tuple[Tensor, Tensor]:
+            # A prior with scalar parameters does not say how many latents there are.
+            like = self.group_posterior(group, state[:1], features[group]).loc
+            noise = torch.randn((count, *like.shape[1:]), generator=generator).to(like.device)
+            return state, draw_from(self.group_prior(group, state), noise)
+
+        output = self.decode(descend(self, self.top(count), drawn))
+        return output.mean if isinstance(output, Distribution) else output
 
     def score(self, x: Tensor) -> Tensor | None:
         """Return the model's own anomaly score, shape (batch,), high for anomalies."""
@@ -89,7 +98,7 @@ class Adapter(nn.Module):
 
     def top(self, batch: int) -> Tensor:
         """Return the state in which the top-down pass starts."""
-        return torch.empty(batch, 0)
+        return torch.empty(batch, 0, device=device_of(self))
 
     def group_prior(self, group: int, state: Tensor) -> Distribution:
         """Return the prior of `group`, given the groups above it."""
@@ -110,3 +119,25 @@ class Adapter(nn.Module):
     def advance(self, group: int, state: Tensor, z: Tensor) -> Tensor:
         """Return the state after `group` took the value `z`."""
         return z
+
+
+def descend(
+    adapter: Adapter,
+    state: Tensor,
+    choose: Callable[[int, Tensor], tuple[Tensor, Tensor]],
+    groups: range | None = None,
+) -> Tensor:
+    """The one top-down pass: return the state after `groups` (default: all).
+
+    `choose` gets a group and the state before it. It returns that state, to which it may have
+    added rows, and the group's value for each row.
+    """
+    for group in range(adapter.groups) if groups is None else groups:
+        state = adapter.advance(group, *choose(group, state))
+    return state
+
+
+def device_of(adapter: Adapter) -> torch.device:
+    """Return where the adapter's weights are."""
+    tensors = chain(adapter.parameters(), adapter.buffers())
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))

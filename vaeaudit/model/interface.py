@@ -1,8 +1,6 @@
 """Refuse an adapter whose declarations, types or shapes break the interface."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Integral
 from typing import NoReturn
 
@@ -10,31 +8,26 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Normal
 
-from vaeaudit.adapters.checkpoint import require_memory
-from vaeaudit.adapters.loading import users_code
-from vaeaudit.data.space import valid_range
 from vaeaudit.errors import AdapterError
-from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.pipeline import device_of, likelihood
-from vaeaudit.model.spec import input_spec
+from vaeaudit.model.adapter import Adapter, descend
+from vaeaudit.model.failures import users_code
+from vaeaudit.model.passes import Inference
+from vaeaudit.model.pipeline import Pipeline
+from vaeaudit.runtime.hardware import require_memory
 
 #: Above this many values an input, the trial batch holds one input and not two.
 _LARGE_INPUT = 3 * 128 * 128
 
 
-def require_interface(adapter: Adapter) -> None:
+def require_interface(adapter: Adapter, pipeline: Pipeline) -> None:
     """Raise AdapterError unless one small batch goes through `adapter` with the right shapes.
 
     Values are not judged: NaN, randomness and missing gradients all pass.
     """
-    _require_declarations(adapter)
-    low, high = valid_range(input_spec(adapter))
-    count = 1 if math.prod(adapter.input_shape) > _LARGE_INPUT else 2
-    x = torch.full((count, *adapter.input_shape), 0.5).clamp(low, high).to(device_of(adapter))
-    with on_trial(adapter), torch.no_grad():
-        state = _require_latents(adapter, x)
-        with users_code(f"Adapter {type(adapter).__name__}: decode()"):
-            mean = likelihood(adapter, state).mean
+    x = pipeline.blank(1 if math.prod(adapter.input_shape) > _LARGE_INPUT else 2)
+    inference = _checked_inference(adapter, x)
+    with users_code(f"Adapter {pipeline.name}: decode()"):
+        mean = inference.reconstruction()
     if mean.shape != x.shape:
         _refuse(
             adapter,
@@ -43,23 +36,7 @@ def require_interface(adapter: Adapter) -> None:
         )
 
 
-@contextmanager
-def on_trial(adapter: Adapter) -> Iterator[None]:
-    """Run `adapter` as an audit does, in eval mode, and leave its mode as it was."""
-    modes = [(module, module.training) for module in adapter.modules()]
-    validating = Distribution._validate_args
-    adapter.eval()
-    # Otherwise a NaN raises inside torch.distributions before anything can name it.
-    Distribution.set_default_validate_args(False)
-    try:
-        yield
-    finally:
-        Distribution.set_default_validate_args(validating)
-        for module, training in modes:
-            module.training = training
-
-
-def _require_declarations(adapter: Adapter) -> None:
+def require_declarations(adapter: Adapter) -> None:
     if not isinstance(adapter, Adapter):
         raise AdapterError(
             f"Expected an instance of a vaeaudit.Adapter subclass, not a {type(adapter).__name__}. "
@@ -79,8 +56,7 @@ def _require_declarations(adapter: Adapter) -> None:
         _refuse(adapter, "notes is one string. Make it a list of sentences.")
 
 
-def _require_latents(adapter: Adapter, x: Tensor) -> Tensor:
-    """Go down through every group, and return the state that the decoder gets."""
+def _checked_inference(adapter: Adapter, x: Tensor) -> Inference:
     name = type(adapter).__name__
     encoder = "encode()" if type(adapter).bottom_up is Adapter.bottom_up else "bottom_up()"
     given = x.clone()
@@ -94,20 +70,26 @@ def _require_latents(adapter: Adapter, x: Tensor) -> Tensor:
             )
     if not torch.equal(given, x):
         _refuse(adapter, f"{encoder} changes its input in place. Write x = x * 2, not x *= 2.")
+    found = Inference(adapter, [], [])
+
+    def checked(group: int, state: Tensor) -> tuple[Tensor, Tensor]:
+        posterior = adapter.group_posterior(group, state, features[group])
+        source = encoder if encoder == "encode()" else f"group_posterior({group})"
+        _require_posterior(adapter, posterior, source, len(x))
+        _require_prior(adapter, adapter.group_prior(group, state), posterior.loc)
+        z, log_determinant = adapter.flow(group, posterior.loc) or (
+            posterior.loc,
+            x.new_zeros(len(x)),
+        )
+        if z.shape != posterior.loc.shape or log_determinant.shape != (len(x),):
+            _refuse(adapter, "flow() must keep the shape of u and add a (batch,) tensor.")
+        found.posteriors.append(posterior)
+        found.states.append(state)
+        return state, z
+
     with users_code(f"Adapter {name}: the top-down pass"):
-        state = adapter.top(len(x))
-        for group, feature in enumerate(features):
-            posterior = adapter.group_posterior(group, state, feature)
-            source = encoder if encoder == "encode()" else f"group_posterior({group})"
-            _require_posterior(adapter, posterior, source, len(x))
-            _require_prior(adapter, adapter.group_prior(group, state), posterior.loc)
-            z = posterior.loc
-            if flowed := adapter.flow(group, z):
-                z, log_determinant = flowed
-                if z.shape != posterior.loc.shape or log_determinant.shape != (len(x),):
-                    _refuse(adapter, "flow() must keep the shape of u and add a (batch,) tensor.")
-            state = adapter.advance(group, state, z)
-    return state
+        descend(adapter, adapter.top(len(x)), checked)
+    return found
 
 
 def _require_posterior(adapter: Adapter, posterior: object, source: str, batch: int) -> None:

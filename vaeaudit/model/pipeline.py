@@ -1,123 +1,191 @@
-"""Noise-free passes through an adapter. A single-level VAE is the one-group case of each."""
+"""The model under audit. Nothing outside this package calls an adapter."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Independent, Normal
 
-from vaeaudit.errors import AdapterError
-from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.codes import Code
+from vaeaudit.catalog.effort import MIB, Effort, effort_for
+from vaeaudit.catalog.settings import ScoreSettings
+from vaeaudit.data.space import valid_range
+from vaeaudit.data.spec import InputSpec
+from vaeaudit.errors import InputError
+from vaeaudit.model import passes
+from vaeaudit.model.adapter import Adapter, device_of
+from vaeaudit.model.failures import users_code
+from vaeaudit.runtime import hardware
+from vaeaudit.runtime.batching import Batches
+from vaeaudit.runtime.winograd import Winograd
+
+#: Activations of one batch that a CPU's cache can keep, and that fill a GPU.
+_BATCH_BYTES = {"cpu": 24 * MIB, "cuda": 8192 * MIB}
+#: Smaller batches spend more on reading the weights than they save in cache.
+_EFFICIENT_BATCH = 16
+_LARGEST_BATCH = 8192
+#: Most input values in a batch. A model of large images may compute its activations again in the
+#: backward pass, and then needs many times the memory that it is seen to keep.
+_BATCH_VALUES = {"cpu": 2**20, "cuda": 2**22}
+#: With fewer weights than this, a pass is mostly overhead, to which casting would add.
+_WORTH_CASTING = 1_000_000
 
 
 @dataclass(frozen=True)
-class Inference:
-    """The posteriors of the top groups of a batch, each z taken at its mean."""
+class Footprint:
+    """Bytes that one input's gradient keeps. Unlike a timing, this is the same in every run."""
 
-    adapter: Adapter
-    posteriors: list[Normal]
-    #: The top-down state in which each of those groups was inferred.
-    states: list[Tensor]
+    encoder: int
+    model: int
+    weights: int
+    #: Of each group's latents, top first.
+    shapes: tuple[torch.Size, ...]
 
-    def code(self, groups: int | None = None) -> Code:
-        """Return the top `groups` posteriors (default: all inferred) as one flat Gaussian."""
-        chosen = self.posteriors[:groups]
-        return Code(
-            torch.cat([flat(q.loc) for q in chosen], dim=1).float(),
-            torch.cat([flat(q.scale) for q in chosen], dim=1).float(),
+
+class Pipeline:
+    """Runs a model, in batches and a precision that suit its size and the machine."""
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        settings: ScoreSettings | None = None,
+        device: torch.device | None = None,
+    ) -> None:
+        self._adapter, self._settings = adapter, settings or ScoreSettings()
+        self.name, self.groups = type(adapter).__name__, adapter.groups
+        self.device = device or device_of(adapter)
+
+    def infer(self, x: Tensor, groups: int | None = None) -> passes.Inference:
+        """Infer the top `groups` groups (default: all), without noise."""
+        return passes.infer(self._adapter, x, groups)
+
+    def costs(
+        self,
+        x: Tensor,
+        noise: Sequence[Tensor],
+        skips: Sequence[int],
+        log_prob_of_mean: Callable[[Tensor, Tensor], Tensor],
+        batches: Batches,
+        *,
+        analytic: bool,
+        bfloat16: bool,
+    ) -> Tensor:
+        """Return `passes.drawn_costs` of each input and each draw of `noise`, which holds
+        (draws, *latents) for each group. The shape is (batch, draws, skips)."""
+        features, draws = self._adapter.bottom_up(x), len(noise[0])
+        pairs = torch.arange(len(x) * draws, device=x.device)
+
+        def of_pairs(some: slice) -> Tensor:
+            rows, chosen = pairs[some] // draws, pairs[some] % draws
+            given = x[rows], [f[rows] for f in features], [n[chosen] for n in noise]
+            with hardware.in_bfloat16(x.device, bfloat16):
+                return passes.drawn_costs(
+                    self._adapter, *given, skips, log_prob_of_mean, analytic=analytic
+                )
+
+        return batches.map(of_pairs, len(pairs), cost=len(skips)).view(len(x), draws, len(skips))
+
+    def own_score(self, x: Tensor) -> Tensor:
+        score = self._adapter.score(x)
+        if not isinstance(score, Tensor) or score.shape != (len(x),):
+            raise InputError(
+                f"Adapter {self.name} has no score() that returns one value for each input. Add "
+                "one, or choose another --score."
+            )
+        return score.float()
+
+    @cached_property
+    def spec(self) -> InputSpec:
+        adapter, device = self._adapter, self.device
+        own = getattr(adapter.prepare, "__func__", None) is not Adapter.prepare
+        return InputSpec(
+            self.name,
+            tuple(adapter.input_shape),
+            adapter.bounds,
+            adapter.scale,
+            adapter.feature_names,
+            (lambda x: adapter.prepare(x.to(device, copy=True))) if own else None,
+            adapter.sample,
+            lambda x: self.infer(x.to(device)).reconstruction().cpu(),
         )
 
-    def reconstruction(self, groups: int | None = None) -> Tensor:
-        """Decode the top `groups` posterior means, with every lower group at its prior mean."""
-        return likelihood(self.adapter, self.last_state(groups)).mean.float()
+    def blank(self, count: int = 1) -> Tensor:
+        """Return valid inputs that hold nothing."""
+        x = torch.full((count, *self.spec.input_shape), 0.5)
+        return x.clamp(*valid_range(self.spec)).to(self.device)
 
-    def last_state(self, groups: int | None = None) -> Tensor:
-        """Return the state that `reconstruction` decodes."""
-        last = len(self.posteriors[:groups]) - 1
-        state = _advance_at_mean(self.adapter, last, self.states[last], self.posteriors[last])
-        for group in range(last + 1, self.adapter.groups):
-            state = self.adapter.advance(group, state, self.adapter.group_prior(group, state).mean)
-        return state
+    @property
+    def is_opaque(self) -> bool:
+        """Whether some of its operations run where they cannot be watched."""
+        return any(isinstance(part, torch.jit.ScriptModule) for part in self._adapter.modules())
 
+    @cached_property
+    def winograd(self) -> Winograd:
+        """Faster convolutions for an attacker's gradients. The judge gets torch's own."""
+        return Winograd(self._adapter)
 
-def infer(adapter: Adapter, x: Tensor, groups: int | None = None) -> Inference:
-    """Infer the top `groups` groups (default: all) and stop the top-down pass there."""
-    features = adapter.bottom_up(x)
-    posteriors: list[Normal] = []
-    states = [adapter.top(len(x))]
-    for group in range(groups or adapter.groups):
-        if posteriors:
-            states.append(_advance_at_mean(adapter, group - 1, states[-1], posteriors[-1]))
-        posteriors.append(adapter.group_posterior(group, states[-1], features[group]))
-    return Inference(adapter, posteriors, states)
+    @cached_property
+    def footprint(self) -> Footprint:
+        weights = [*self._adapter.parameters(), *self._adapter.buffers()]
+        own = {weight.untyped_storage().data_ptr() for weight in weights}
+        kept: dict[int, int] = {}
 
+        def note(saved: Tensor) -> Tensor:
+            storage = saved.untyped_storage()
+            if storage.data_ptr() not in own:
+                kept[storage.data_ptr()] = storage.nbytes()
+            return saved.detach()
 
-def likelihood(adapter: Adapter, state: Tensor) -> Distribution:
-    """Return p(x|z) for the last state of a top-down pass.
-
-    A bare mean comes as a Gaussian around it. Scores do not use that, but a `Reading`.
-    """
-    output = decoded(adapter, state)
-    if isinstance(output, Distribution):
-        return output
-    return Normal(output, math.sqrt(0.5), validate_args=False)
-
-
-def decoded(adapter: Adapter, state: Tensor) -> Tensor | Distribution:
-    """Return p(x|z) or its mean in float32, whichever the adapter gives."""
-    output = adapter.decode(state)
-    if isinstance(output, Distribution):
-        return output
-    if not isinstance(output, Tensor):
-        raise AdapterError(
-            f"Adapter {type(adapter).__name__}: decode() returned a {type(output).__name__}. "
-            "Return the mean input as a tensor, or a torch Distribution."
+        x = self.blank()
+        with (
+            users_code(f"Adapter {self.name}: a gradient of one input"),
+            torch.enable_grad(),
+            torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved),
+        ):
+            inference = self.infer(x.requires_grad_())
+            encoder = sum(kept.values())
+            inference.reconstruction()
+        return Footprint(
+            encoder=encoder + x.nbytes,
+            model=sum(kept.values()) + 2 * x.nbytes,
+            weights=sum(weight.numel() for weight in weights),
+            shapes=tuple(posterior.loc.shape[1:] for posterior in inference.posteriors),
         )
-    return output.float()
 
+    @property
+    def latents(self) -> tuple[int, ...]:
+        """How many each group has."""
+        return tuple(shape.numel() for shape in self.footprint.shapes)
 
-def generate(adapter: Adapter, count: int, generator: torch.Generator) -> Tensor:
-    """Return the decoder's mean at `count` draws from the prior. `generator` is on the CPU."""
-    device = device_of(adapter)
-    # A prior with scalar parameters does not say how many latents there are.
-    template = infer(adapter, torch.zeros(1, *adapter.input_shape, device=device))
-    state = adapter.top(count)
-    for group, posterior in enumerate(template.posteriors):
-        noise = torch.randn((count, *posterior.loc.shape[1:]), generator=generator).to(device)
-        state = adapter.advance(group, state, draw_from(adapter.group_prior(group, state), noise))
-    return likelihood(adapter, state).mean
+    @property
+    def effort(self) -> Effort:
+        return effort_for(self.footprint.model, self.footprint.weights)
 
+    @property
+    def may_use_bfloat16(self) -> bool:
+        """Whether bfloat16 is allowed and would be faster. Each use checks that it does no harm."""
+        wanted = self._settings.precision == "auto" and self.footprint.weights >= _WORTH_CASTING
+        return wanted and hardware.has_native_bfloat16(self.device)
 
-def draw_from(prior: Distribution, noise: Tensor) -> Tensor:
-    """Return draws with the shape of the standard normal `noise`, and fixed by it."""
-    if gaussian := as_gaussian(prior):
-        return gaussian.loc + gaussian.scale * noise
-    with torch.random.fork_rng(devices=[noise.device] if noise.is_cuda else []):
-        torch.manual_seed(int(noise.flatten()[0].abs() * 2**24))
-        per_draw = prior.batch_shape.numel() * prior.event_shape.numel()
-        return prior.sample((noise.numel() // per_draw,)).reshape(noise.shape).to(noise.device)
+    @cached_property
+    def encoder_batches(self) -> Batches:
+        return self.batches(self.footprint.encoder)
 
+    @cached_property
+    def model_batches(self) -> Batches:
+        return self.batches(self.footprint.model)
 
-def as_gaussian(distribution: Distribution) -> Normal | None:
-    """Return `distribution` as a diagonal Gaussian, or None if it is not one."""
-    while isinstance(distribution, Independent):
-        distribution = distribution.base_dist
-    return distribution if isinstance(distribution, Normal) else None
-
-
-def device_of(adapter: Adapter) -> torch.device:
-    """Return where the adapter's weights are."""
-    tensors = (*adapter.parameters(), *adapter.buffers())
-    return tensors[0].device if tensors else torch.device("cpu")
-
-
-def flat(values: Tensor) -> Tensor:
-    """Return `values` as (batch, everything else)."""
-    return values.reshape(len(values), -1)
-
-
-def _advance_at_mean(adapter: Adapter, group: int, state: Tensor, posterior: Normal) -> Tensor:
-    flowed = adapter.flow(group, posterior.loc)
-    return adapter.advance(group, state, flowed[0] if flowed else posterior.loc)
+    def batches(self, bytes_per_input: int, *, gradients: bool = True) -> Batches:
+        if self._settings.batch_size:
+            return Batches(self._settings.batch_size)
+        cost = max(bytes_per_input, 1)
+        wanted = max(_BATCH_BYTES.get(self.device.type, 24 * MIB) // cost, _EFFICIENT_BATCH)
+        if not gradients:
+            # Only a few layers' activations are alive at a time.
+            cost = max(cost // 3, 1)
+        # The backward pass and the allocator need about as much again as what is kept.
+        room = (1536 if self.device.type == "cpu" else 16384) * MIB
+        fitting = min(hardware.free_memory(self.device) // 4, room) // cost
+        most = _BATCH_VALUES.get(self.device.type, 2**20) // math.prod(self.spec.input_shape)
+        return Batches(max(1, min(wanted, fitting, most, _LARGEST_BATCH)))

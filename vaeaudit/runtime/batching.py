@@ -42,3 +42,8 @@ def joined(parts: list[Columns]) -> Columns:
     if len(parts) == 1:
         return parts[0]
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def flat(values: Tensor) -> Tensor:
+    """Return `values` as (batch, everything else)."""
+    return values.reshape(len(values), -1)

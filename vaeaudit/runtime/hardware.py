@@ -37,7 +37,7 @@ def has_native_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def half_precision(device: torch.device, enabled: bool) -> torch.autocast:
+def in_bfloat16(device: torch.device, enabled: bool) -> torch.autocast:
     """Return a context in which matrix products and convolutions run in bfloat16."""
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
@@ -54,3 +54,14 @@ def free_memory(device: torch.device) -> int:
         return torch.cuda.mem_get_info(device)[0]
     unused = total_memory() - psutil.Process().memory_info().rss
     return max(0, min(psutil.virtual_memory().available, unused))
+
+
+def require_memory(claimed_bytes: int, what: str) -> None:
+    """Refuse, before anything is allocated, a file that claims more than memory holds."""
+    memory = total_memory()
+    if claimed_bytes > memory:
+        raise InputError(
+            f"{what} claims {claimed_bytes / 2**30:,.0f} GiB, but this machine has "
+            f"{memory / 2**30:.0f} GiB of memory. Check that the file is whole, or use a "
+            "larger machine."
+        )

@@ -24,7 +24,7 @@ class ResumableWork:
     """
 
     device: torch.device
-    schedule: ProgressTracker = field(default_factory=ProgressTracker)
+    progress: ProgressTracker = field(default_factory=ProgressTracker)
     ranks: Ranks = field(default_factory=Ranks)
     #: Only the first process has one.
     store: Store | None = None
@@ -65,7 +65,7 @@ class ResumableWork:
                         self.store.save(key, part)
             self._progressed = True
             done += batch.numel()
-            self.schedule.advance(done / count)
+            self.progress.advance(done / count)
         whole = dict(joined(parts))
         order = whole.pop(_ROWS).argsort()
         return {name: whole[name][order].to(self.device) for name in sorted(whole)}

@@ -6,14 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from vaeaudit.model.pipeline import flat
+from vaeaudit.catalog import tuning
+from vaeaudit.catalog.tuning import StepSchedule
+from vaeaudit.runtime.batching import flat
 from vaeaudit.search.objective import Objective
-from vaeaudit.search.schedules import StepSchedule
 from vaeaudit.search.threat import Memory, Region
-
-_SHORTEST_WINDOW = 4
-_SHORTEST_STEP = 1e-6
-_TIE = 1e-5
 
 
 @dataclass
@@ -44,7 +41,10 @@ class Found:
     def __getitem__(self, rows: Tensor) -> "Found":
         return Found(**{name: values[rows] for name, values in vars(self).items()})
 
-    def improve(self, rows: Tensor, further: "Found") -> None:
+    def strongest(self, rivals: int) -> Tensor:
+        return strongest(self.gain, rivals)
+
+    def improve(self, rows: Tensor | slice, further: "Found") -> None:
         """Replace `rows` by a search that went on from them."""
         self.delta[rows], self.gain[rows] = further.delta, further.gain
         self.steps[rows] += further.steps
@@ -52,14 +52,14 @@ class Found:
         self.finite[rows] &= further.finite
 
 
-def search(
+def ascend(
     objective: Objective,
     region: Region,
     rows: Tensor,
     start: Tensor,
     *,
     steps: Tensor,
-    pace: StepSchedule,
+    schedule: StepSchedule,
     goal: Tensor | None = None,
 ) -> Found:
     """Climb `objective` from the allowed δ `start`, for at most `steps` steps a sample.
@@ -73,7 +73,7 @@ def search(
     live = torch.arange(count, device=rows.device)
     delta = start
     memory: Memory = ()
-    size = start.new_full((count,), pace.first_step)
+    size = start.new_full((count,), schedule.first_step)
     previous = found.gain.clone()
     while True:
         step = len(history)
@@ -90,9 +90,8 @@ def search(
         history.append(found.gain.clone())
 
         best = found.gain[live]
-        size = pace.next_size(size, sound & (gain > previous), step, steps[live])
-        # A budget may be far wider than the hill. A move that lost most of the gain is undone.
-        overshot = ~sound | (best - gain > 0.5 * best.abs())
+        size = _next_size(schedule, size, sound & (gain > previous), step, steps[live])
+        overshot = ~sound | (best - gain > tuning.OVERSHOT * best.abs())
         if overshot.any():
             size = torch.where(overshot, size / 2, size)
             delta = torch.where(overshot[:, None], found.delta[live], delta)
@@ -100,21 +99,20 @@ def search(
         best_gradient[live[better & sound]] = gradient[better & sound]
 
         going = step < steps[live]
-        slack = pace.tolerance * best.abs()
-        if pace.tolerance and step:
+        slack = schedule.tolerance * best.abs()
+        if schedule.tolerance and step:
             promised = (gradient * (region.furthest(gradient) - delta)).sum(dim=1)
             # A lower point may be level too, and says nothing of the best one.
-            going &= (promised >= pace.promise * slack) | (best - gain > slack)
-        if pace.tolerance and step >= pace.annealing + _SHORTEST_WINDOW:
-            window = max(_SHORTEST_WINDOW, (step - pace.annealing) // 3)
+            going &= (promised >= schedule.promise * slack) | (best - gain > slack)
+        if schedule.tolerance and step >= schedule.annealing + tuning.SHORTEST_WINDOW:
+            window = max(tuning.SHORTEST_WINDOW, (step - schedule.annealing) // 3)
             rising = best - history[-1 - window][live] > slack
-            # While the step is too long to stay near the best point, no rise proves nothing.
-            bouncing = (best - gain > 3 * slack) & (size > _SHORTEST_STEP)
+            bouncing = (best - gain > tuning.BOUNCING * slack) & (size > tuning.SHORTEST_STEP)
             going &= rising | bouncing
         if goal is not None:
             going &= best < goal[live]
-        if pace.rivals > 1:
-            going &= _in_the_race(found.gain, pace.rivals, step // pace.first_heat)[live]
+        if schedule.rivals > 1:
+            going &= _in_the_race(found.gain, schedule.rivals, step // schedule.first_heat)[live]
         previous = torch.where(overshot, best, gain)
         if not going.all():
             if not going.any():
@@ -124,14 +122,25 @@ def search(
             size, previous, overshot = size[kept], previous[kept], overshot[kept]
             memory = tuple(part[kept] for part in memory)
 
-        moved, kept_memory = region.step(delta, gradient, size[:, None], memory, pace)
+        moved, kept_memory = region.step(delta, gradient, size[:, None], memory, schedule)
         if memory and overshot.any():
             moved[overshot], fresh = region[overshot].step(
-                delta[overshot], gradient[overshot], size[overshot, None], (), pace
+                delta[overshot], gradient[overshot], size[overshot, None], (), schedule
             )
             for part, reset in zip(kept_memory, fresh, strict=True):
                 part[overshot] = reset
         delta, memory = moved, kept_memory
+
+
+def _next_size(
+    schedule: StepSchedule, size: Tensor, gained: Tensor, step: int, steps: Tensor
+) -> Tensor:
+    """Return each sample's step after `size`, in radii. It may take `steps` in all."""
+    if step < schedule.annealing:
+        heat = (1 + torch.cos(math.pi * step / steps.clamp(1, schedule.annealing))) / 2
+        return schedule.first_step * (tuning.ANNEALED + (1 - tuning.ANNEALED) * heat)
+    adapted = size * torch.where(gained, tuning.GROW, schedule.shrink)
+    return adapted.clamp_max(schedule.first_step / (1 + step / schedule.cooling) ** 2)
 
 
 def strongest(gains: Tensor, rivals: int) -> Tensor:
@@ -141,12 +150,9 @@ def strongest(gains: Tensor, rivals: int) -> Tensor:
 
 
 def _standings(gains: Tensor, rivals: int) -> Tensor:
-    """Return each run of `rivals` as numbers within it, the strongest first.
-
-    Opposite starts tie on a symmetric model. The earlier one wins, and not the batch's rounding.
-    """
+    """Return each run of `rivals` as numbers within it, the strongest first."""
     gains = gains.view(-1, rivals)
-    handicap = 1 - _TIE * torch.arange(rivals, device=gains.device) * gains.sign()
+    handicap = 1 - tuning.TIE * torch.arange(rivals, device=gains.device) * gains.sign()
     ranked = (gains * handicap).nan_to_num(-torch.inf)
     return ranked.argsort(dim=1, descending=True, stable=True)
 

@@ -6,12 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from vaeaudit.model.pipeline import flat
+from vaeaudit.catalog.tuning import FINITE_DIFFERENCE
+from vaeaudit.runtime.batching import flat
 from vaeaudit.search.objective import Objective
 from vaeaudit.search.threat import Region, unit
-
-#: RMS change per value in a finite difference: far above rounding, far below any curvature.
-PROBE = 1e-3
 
 
 def leading_directions(
@@ -46,7 +44,7 @@ def leading_directions(
 
     basis = _orthonormal(guesses * free)
     for _ in range(rounds):
-        x = around.inputs(PROBE * values**0.5 * basis.flatten(0, 1))
+        x = around.inputs(FINITE_DIFFERENCE * values**0.5 * basis.flatten(0, 1))
         gradient = replace(objective, gain=moved).slopes(x, owners)[1] * region.space.scale
         images = flat(gradient).view_as(basis).nan_to_num(0, 0, 0) * free
         images = unit(images.flatten(1)).view_as(basis)

@@ -1,180 +1,208 @@
-"""Run one attack, and go on searching wherever a check shows that more is to be had."""
+"""Run one attack, and go on searching wherever a probe shows that more is to be had."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from vaeaudit.auditing.plan import Effort
-from vaeaudit.result.catalog import CONTROLS
-from vaeaudit.result.record import Case, CheckResult
+from vaeaudit.catalog import tuning
 from vaeaudit.runtime.batching import Columns
 from vaeaudit.runtime.work import ResumableWork
-from vaeaudit.search.ascent import Found, search, strongest
+from vaeaudit.search import probes
+from vaeaudit.search.ascent import Found
+from vaeaudit.search.hidden.probes import best_probe, unexplained
 from vaeaudit.search.hidden.suspects import Suspects, suspects_of
-from vaeaudit.search.probes import half_is_harmless, without_gradients
-from vaeaudit.search.task import Attack
-
-#: A search has converged if as many steps again, and at least MIN_FURTHER, add no more than this.
-CONVERGED = 0.02
-MIN_FURTHER = 20
-#: A point found without gradients beats the attack if it gains this much more. The check fails
-#: if that happens on more than BEATEN_ROWS of the rows: fewer are local optima.
-BEATEN_BY = 0.1
-BEATEN_ROWS = 0.25
+from vaeaudit.search.task import Task
 
 
 @dataclass
-class MendedSearch:
-    attack: Attack
-    work: ResumableWork
-    effort: Effort
-    #: Names the attack's work in the store.
-    key: str
-    found: Found = field(init=False)
-    suspects: Suspects = field(init=False)
-    #: The rows that count: of rival starts, the strongest.
-    counted: Tensor = field(init=False)
+class Evidence:
+    """What mending and probing a search brought to light. The checks judge it."""
 
-    def run(self, *, may_use_half: bool) -> None:
-        attack = self.attack
-        self.counted = torch.arange(0, len(attack.reference), attack.starts).to(self.work.device)
-        if attack.case.radius == 0:
-            self.found = Found.at(
-                torch.zeros_like(attack.scene.inputs[attack.reference]).flatten(1)
+    #: By how much of the gain each point found without gradients led, by kind of point.
+    leads: tuple[Tensor, ...] = ()
+    #: Rows that went on from such a point, and rows that took a point of the hidden-slope probes.
+    guessed: int = 0
+    probed: int = 0
+    suspects: Suspects | None = None
+    #: The share that those probes added, and the share of a path's gain that no gradient explains.
+    hidden_gain: float = 0.0
+    unexplained: float = 0.0
+    #: The share that further steps would still add, after so many doublings, with so many steps.
+    further_gain: float = 0.0
+    doublings: int = 0
+    steps: float = 0.0
+    cap: int = 0
+    #: For each counted row, whether it had no gradient. The rest are of the pilot.
+    flat: Tensor | None = None
+    slope_errors: Tensor | None = None
+    succeeded_unbounded: Tensor | None = None
+
+
+class MendedSearch:
+    """Building one runs the first search. All its work is stored as it is done."""
+
+    def __init__(self, task: Task, work: ResumableWork) -> None:
+        self.task, self.work, self.effort = task, work, task.pipeline.effort
+        self.evidence = Evidence(cap=task.max_steps)
+        rows = torch.arange(len(task.reference), device=work.device)
+        #: The rows that count: of rival starts, the strongest.
+        self.counted = rows[:: task.starts]
+        self.searched = not task.attack.is_control and task.case.radius > 0
+        if self.searched:
+            self.evidence.suspects = suspects_of(task, rows[:1])
+        if self.searched and task.pipeline.may_use_bfloat16:
+            harmless = self._on_pilot(
+                "precision", lambda some: probes.bfloat16_is_harmless(task, some)
             )
-            return
-        if attack.case.attack not in CONTROLS:
-            self.suspects = suspects_of(attack, self.counted[:1])
-        if may_use_half and attack.case.attack not in CONTROLS:
-            probe = self.on_pilot("precision", lambda rows: {"ok": half_is_harmless(attack, rows)})
-            attack.half = bool(probe["ok"].float().mean() > 0.5)
-        everything = torch.arange(len(attack.reference)).to(self.work.device)
-        self.found = Found(
-            **self.on("search", everything, lambda rows: vars(attack.find(rows)), attack.starts)
+            task.bfloat16 = bool(harmless.float().mean() > 0.5)
+        if task.case.radius > 0:
+            self.found = self._searched("search", rows, task.find, task.starts)
+            self.counted = self.found.strongest(task.starts)
+        else:
+            self.found = Found.at(torch.zeros_like(task.region(rows).low))
+
+    def mend(self) -> Evidence:
+        task, found, evidence = self.task, self.found, self.evidence
+        self._outdo_black_box()
+        self.probe_hidden_slopes()
+        self._converge()
+        evidence.flat = ~found.sloped[self.counted] & found.finite[self.counted]
+        # Half-way, since the gradient vanishes at an optimum.
+        evidence.slope_errors = self._on_pilot(
+            "slopes", lambda rows: probes.slope_error(task, rows, found.delta[rows] / 2)
         )
-        self.counted = strongest(self.found.gain, attack.starts)
+        evidence.succeeded_unbounded = self._on_pilot(
+            "unbounded", lambda rows: probes.succeeds_without_budget(task, rows, found.delta[rows])
+        )
+        return evidence
 
     def on(
         self, name: str, rows: Tensor, compute: Callable[[Tensor], Columns], together: int = 1
     ) -> Columns:
         """Return `compute` of the attack's `rows`, as stored work."""
+        key, piece = f"{self.task.case!r} {name}", self.effort.piece
         return self.work.rows(
-            f"{self.key} {name}",
-            len(rows),
-            lambda places: compute(rows[places]),
-            piece=self.effort.piece,
-            together=together,
+            key, len(rows), lambda at: compute(rows[at]), piece=piece, together=together
         )
-
-    def on_pilot(self, name: str, compute: Callable[[Tensor], Columns]) -> Columns:
-        """Do what `on` does, for a few counted rows that are spread over the inputs."""
-        return self.on(name, self.pilot, compute, len(self.pilot))
 
     @property
     def pilot(self) -> Tensor:
+        """A few counted rows that are spread over the inputs."""
         places = torch.linspace(0, len(self.counted) - 1, self.effort.pilot).round().long().unique()
         return self.counted[places]
 
-    @property
-    def few(self) -> Tensor:
-        """A counted row of one in 25 of the inputs, which are the same for every attack."""
-        inputs = len(self.attack.attacked)
-        chosen = torch.arange(0, inputs, 25)[: self.effort.pilot]
-        return self.counted[chosen * (len(self.counted) // inputs)]
+    def probe_hidden_slopes(self) -> None:
+        task, found, evidence, suspects = (
+            self.task,
+            self.found,
+            self.evidence,
+            self.evidence.suspects,
+        )
+        if not (task.max_steps and suspects):
+            return
+        rows = self.pilot
+        if not suspects.matter:
+            swept = torch.arange(0, len(task.attacked), tuning.SWEPT_ONE_IN)[: len(rows)]
+            rows = self.counted[swept * (len(self.counted) // len(task.attacked))]
 
-    @property
-    def scope(self) -> Case | None:
-        """What a hidden gradient casts doubt on. An encoder that hides it does so from all."""
-        on_encoder = self.attack.batches is self.attack.scene.encoder_batches
-        return None if on_encoder else self.attack.case
+        def tried(some: Tensor) -> Columns:
+            delta = best_probe(task, suspects, some)
+            return {"delta": delta, "ours": self._gain(some), "theirs": task.gain_at(some, delta)}
 
-    def check(
-        self, name: str, status: Literal["passed", "mended", "failed"], detail: str
-    ) -> CheckResult:
-        return CheckResult(name=name, status=status, detail=detail, case=self.attack.case)
+        def keep_better(some: Tensor, tries: Columns) -> None:
+            better = tries["theirs"] > tries["ours"] + tuning.BETTER * tries["ours"].abs()
+            found.delta[some[better]] = tries["delta"][better]
+            found.gain[some[better]] = tries["theirs"][better]
+            evidence.probed += int(better.sum())
 
-    def outdo_black_box(self) -> CheckResult:
+        tries = self.on("probes", rows, tried)
+        ours, best = _sums(tries["ours"], tries["ours"].maximum(tries["theirs"]))
+        evidence.hidden_gain = (best - ours) / max(abs(ours), 1e-30)
+        if suspects.cuts or suspects.gaps:
+
+            def paths(some: Tensor) -> Columns:
+                probed = tries["delta"][torch.searchsorted(rows, some)]
+                return unexplained(task, suspects, some, found.delta[some], probed)
+
+            evidence.unexplained = float(self.on("paths", rows, paths)["share"].quantile(0.75))
+        keep_better(rows, tries)
+        rest = self.counted[~torch.isin(self.counted, rows)]
+        if evidence.hidden_gain > tuning.WORTH_SPREADING and len(rest):
+            keep_better(rest, self.on("probes of the rest", rest, tried))
+
+    def _outdo_black_box(self) -> None:
         """Try noise, the way to another input and a gradient-free search; keep what is better."""
-        attack = self.attack
+        task, guessed = self.task, set()
 
         def tried(rows: Tensor, queries: int) -> Columns:
-            delta, gain = without_gradients(attack, rows, queries)
-            ours = self.exact_gain(rows)
+            delta, gain = probes.without_gradients(task, rows, queries)
+            ours = self._gain(rows)
             size = torch.maximum(gain.abs(), ours.abs().nan_to_num()).clamp_min(1e-30)
             return {"row": rows, "delta": delta, "lead": (gain - ours) / size}
 
-        beaten = 0.0
-        mended: set[int] = set()
+        def until_settled(rows: Tensor) -> Found:
+            steps = task.max_steps - self.found.steps[rows]
+            return self._further(rows, steps, task.schedule.tolerance)
+
+        pilot, queries = self.pilot, self.effort.queries
         for name, tries in (
             ("guesses", self.on("guesses", self.counted, lambda rows: tried(rows, 0))),
-            ("queries", self.on_pilot("queries", lambda rows: tried(rows, self.effort.queries))),
+            ("queries", self.on("queries", pilot, lambda rows: tried(rows, queries), len(pilot))),
         ):
-            beaten = max(beaten, float((tries["lead"] > BEATEN_BY).float().mean()))
-            if (better := tries["lead"] > 0.01).any() and attack.max_steps:
-                self.found.delta[tries["row"][better]] = tries["delta"][better]
-                self._go_on(f"from {name}", tries["row"][better], self._until_settled)
-                mended.update(tries["row"][better].tolist())
-        if beaten > BEATEN_ROWS:
-            detail = (
-                f"Noise or a search without gradients beat the attack on {beaten:.0%} of the "
-                "inputs tried, so the gradient misleads. Remove rounding, detach() and other "
-                "steps without a gradient from the adapter, or raise --steps."
-            )
-            return self.check("black-box", "failed", detail)
-        if mended:
-            detail = f"A guess beat the search on {len(mended)} of the inputs, and it went on."
-            return self.check("black-box", "mended", detail)
-        return self.check("black-box", "passed", "Nothing found without gradients did better.")
+            self.evidence.leads += (tries["lead"],)
+            if (better := tries["lead"] > tuning.BETTER).any() and task.max_steps:
+                rows = tries["row"][better]
+                self.found.delta[rows] = tries["delta"][better]
+                self.found.improve(rows, self._searched(f"from {name}", rows, until_settled))
+                guessed.update(rows.tolist())
+        self.evidence.guessed = len(guessed)
 
-    def converge(self) -> CheckResult:
+    def _converge(self) -> None:
         """Double the steps of every counted row, in float32, for as long as a pilot gains by it."""
-        doublings = 0
+        evidence, found, cap = self.evidence, self.found, self.task.max_steps
+
+        def gains(rows: Tensor) -> Tensor:
+            further = self._further(rows, found.steps[rows].clamp_min(tuning.MIN_FURTHER), 0)
+            return torch.stack([self._gain(rows), further.gain], dim=1)
+
+        def doubled(rows: Tensor) -> Found:
+            spent = found.steps[rows]
+            return self._further(rows, spent.clamp_min(tuning.MIN_FURTHER).minimum(cap - spent), 0)
+
         while True:
-            pilot = self.on_pilot(f"pilot {doublings}", self._pilot_gains)
-            now, further = (pilot[name][pilot["now"].isfinite()].sum() for name in ("now", "then"))
-            more = float((further - now) / further.abs().clamp_min(1e-30))
-            detail = f"More steps would add {max(more, 0):.1%}"
-            if not more > CONVERGED:
-                if doublings:
-                    steps = float(self.found.steps[self.counted].float().mean())
-                    detail = f"The search went on to {steps:.0f} steps an input. {detail}."
-                    return self.check("convergence", "mended", detail)
-                return self.check("convergence", "passed", f"{detail}.")
-            unspent = self.counted[self.found.steps[self.counted] < self.attack.max_steps]
-            if not len(unspent):
-                remedy = "Raise --steps" if self.attack.max_steps else "Drop --no-refine"
-                detail = f"{detail}, but the cap of {self.attack.max_steps} is reached. {remedy}."
-                return self.check("convergence", "failed", detail)
-            self._go_on(f"doubling {doublings}", unspent, self._doubled)
-            doublings += 1
-
-    def _go_on(self, name: str, rows: Tensor, further: Callable[[Tensor], Found]) -> None:
-        self.found.improve(rows, Found(**self.on(name, rows, lambda some: vars(further(some)))))
-
-    def _pilot_gains(self, rows: Tensor) -> Columns:
-        steps = self.found.steps[rows].clamp_min(MIN_FURTHER)
-        return {"now": self.exact_gain(rows), "then": self._further(rows, steps, 0).gain}
-
-    def _doubled(self, rows: Tensor) -> Found:
-        spent = self.found.steps[rows]
-        steps = torch.minimum(spent.clamp_min(MIN_FURTHER), self.attack.max_steps - spent)
-        return self._further(rows, steps, 0)
-
-    def _until_settled(self, rows: Tensor) -> Found:
-        steps = self.attack.max_steps - self.found.steps[rows]
-        return self._further(rows, steps, self.attack.pace.tolerance)
+            now, then = _sums(*self._on_pilot(f"pilot {evidence.doublings}", gains).unbind(dim=1))
+            evidence.further_gain = (then - now) / max(abs(then), 1e-30)
+            evidence.steps = float(found.steps[self.counted].float().mean())
+            unspent = self.counted[found.steps[self.counted] < cap]
+            if not (evidence.further_gain > tuning.CONVERGED and len(unspent)):
+                return
+            found.improve(
+                unspent, self._searched(f"doubling {evidence.doublings}", unspent, doubled)
+            )
+            evidence.doublings += 1
 
     def _further(self, rows: Tensor, steps: Tensor, tolerance: float) -> Found:
-        attack = self.attack
-        # Short steps, to stay near the point found, and most of their length along the surface.
-        first_step = attack.pace.first_step / 5
-        pace = replace(attack.pace, first_step=first_step, sideways=0.9, tolerance=tolerance)
-        start = self.found.delta[rows]
-        return search(attack.objective(), attack.region(rows), rows, start, steps=steps, pace=pace)
+        usual = self.task.schedule
+        step = tuning.FURTHER_STEP * usual.first_step
+        near = replace(
+            usual, first_step=step, sideways=tuning.FURTHER_SIDEWAYS, tolerance=tolerance
+        )
+        return self.task.climb(rows, self.found.delta[rows], steps, near, exact=True)
 
-    def exact_gain(self, rows: Tensor) -> Tensor:
-        x = self.attack.region(rows).inputs(self.found.delta[rows])
-        return self.attack.objective().values(x, rows)
+    def _gain(self, rows: Tensor) -> Tensor:
+        return self.task.gain_at(rows, self.found.delta[rows])
+
+    def _searched(
+        self, name: str, rows: Tensor, search: Callable[[Tensor], Found], together: int = 1
+    ) -> Found:
+        return Found(**self.on(name, rows, lambda some: vars(search(some)), together))
+
+    def _on_pilot(self, name: str, compute: Callable[[Tensor], Tensor]) -> Tensor:
+        return self.on(name, self.pilot, lambda rows: {"": compute(rows)}, len(self.pilot))[""]
+
+
+def _sums(before: Tensor, after: Tensor) -> tuple[float, float]:
+    finite = before.isfinite()
+    return float(before[finite].sum()), float(after[finite].sum())

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vaeaudit.runtime.batching import Batches, Columns
-from vaeaudit.runtime.hardware import half_precision
+from vaeaudit.runtime.hardware import in_bfloat16
 from vaeaudit.runtime.winograd import Winograd
 from vaeaudit.search.hidden.bridges import Bridges
 
@@ -22,13 +22,12 @@ class Objective:
     batches: Batches
     #: Speeds up gradients. Values without them are for comparing, and get torch's own kernels.
     winograd: Winograd
-    #: Run the model in bfloat16.
-    half: bool = False
+    bfloat16: bool = False
     #: Lend the gradient a slope where the model has none.
     bridges: Bridges | None = None
 
     def values(self, x: Tensor, rows: Tensor) -> Tensor:
-        with torch.no_grad(), half_precision(x.device, self.half):
+        with torch.no_grad(), in_bfloat16(x.device, self.bfloat16):
             return self.batches.map(lambda part: self.gain(x[part], rows[part]), len(x))
 
     def slopes(self, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,7 +35,7 @@ class Objective:
 
         def of_batch(part: slice) -> Columns:
             def gain(inputs: Tensor) -> Tensor:
-                with half_precision(x.device, self.half), self.bridges or nullcontext():
+                with in_bfloat16(x.device, self.bfloat16), self.bridges or nullcontext():
                     return self.gain(inputs, rows[part])
 
             values, gradient = with_gradient(gain, x[part])

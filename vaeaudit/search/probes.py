@@ -5,35 +5,36 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from vaeaudit.model.pipeline import flat
-from vaeaudit.search.ascent import search
-from vaeaudit.search.directions import PROBE
-from vaeaudit.search.task import Attack
+from vaeaudit.catalog import tuning
+from vaeaudit.runtime.batching import flat
+from vaeaudit.search.ascent import ascend
+from vaeaudit.search.task import Task
 from vaeaudit.search.threat import unit
 
-_UNBOUNDED_STEPS = 40
 _SLOPE_DIRECTIONS = 4
 
 
-def half_is_harmless(attack: Attack, rows: Tensor) -> Tensor:
+def bfloat16_is_harmless(task: Task, rows: Tensor) -> Tensor:
     """Say for each row whether bfloat16 gives nearly the gain and the gradient of float32."""
-    region, exact = attack.region(rows), attack.objective()
+    region, exact = task.region(rows), task.objective()
     # One step from noise, the gain is of the size that the search deals with.
-    slope = exact.slopes(region.inputs(attack.noise(rows, "precision")), rows)[1]
+    slope = exact.slopes(region.inputs(task.noise(rows, "precision")), rows)[1]
     x = region.inputs(region.furthest(flat(slope * region.space.scale).nan_to_num(0, 0, 0)))
     gain, gradient = exact.slopes(x, rows)
     try:
-        rough_gain, rough_gradient = attack.objective(half=True).slopes(x, rows)
+        rough_gain, rough_gradient = task.objective(bfloat16=True).slopes(x, rows)
     except (RuntimeError, TypeError):
         # Some layers have no bfloat16 kernel.
         return torch.zeros_like(rows, dtype=torch.bool)
     agreement = (unit(flat(gradient)) * unit(flat(rough_gradient))).sum(dim=1)
-    return (agreement > 0.95) & ((rough_gain - gain).abs() <= 0.05 * gain.abs())
+    return (agreement > tuning.BFLOAT16_COSINE) & (
+        (rough_gain - gain).abs() <= tuning.BFLOAT16_ERROR * gain.abs()
+    )
 
 
-def without_gradients(attack: Attack, rows: Tensor, queries: int) -> tuple[Tensor, Tensor]:
+def without_gradients(task: Task, rows: Tensor, queries: int) -> tuple[Tensor, Tensor]:
     """Return the best δ and its gain from noise, the way to another input, and random steps."""
-    region, objective = attack.region(rows), attack.objective()
+    region, objective = task.region(rows), task.objective()
     best = torch.zeros_like(region.low)
     best_gain = best.new_zeros(len(rows))
 
@@ -42,25 +43,25 @@ def without_gradients(attack: Attack, rows: Tensor, queries: int) -> tuple[Tenso
         better = gain > best_gain
         best[better], best_gain[better] = delta[better], gain[better]
 
-    consider(attack.noise(rows, "guess"))
-    consider(region.project(region.offset(attack.other(rows))))
+    consider(task.noise(rows, "guess"))
+    consider(region.project(region.offset(task.other(rows))))
     for query in range(queries):
-        consider(region.project(best + 0.5 * attack.noise(rows, query)))
+        consider(region.project(best + tuning.RANDOM_STEP * task.noise(rows, query)))
     return best, best_gain
 
 
-def slope_error(attack: Attack, rows: Tensor, delta: Tensor) -> Tensor:
+def slope_error(task: Task, rows: Tensor, delta: Tensor) -> Tensor:
     """Return the gradient's error against finite differences near `delta`; 1 is useless."""
-    region, objective = attack.region(rows), attack.objective()
+    region, objective = task.region(rows), task.objective()
     errors = []
     # A model that rounds finely and passes the gradient straight through fails the short step.
-    for step in (PROBE, 30 * PROBE):
+    for step in (tuning.FINITE_DIFFERENCE, 30 * tuning.FINITE_DIFFERENCE):
         room = ((region.high - region.low) / 2).clamp_max(step)
         centre = delta.clamp(region.low + room, region.high - room)
         gradient = flat(objective.slopes(region.inputs(centre), rows)[1] * region.space.scale)
         claimed, seen = [], []
         for direction in range(_SLOPE_DIRECTIONS):
-            move = room * attack.random(rows, ("slope", direction)).sign()
+            move = room * task.random(rows, ("slope", direction)).sign()
             ahead, behind = (
                 objective.values(region.inputs(centre + m), rows) for m in (move, -move)
             )
@@ -74,15 +75,17 @@ def slope_error(attack: Attack, rows: Tensor, delta: Tensor) -> Tensor:
     return torch.stack(errors).amin(dim=0)
 
 
-def succeeds_without_budget(attack: Attack, rows: Tensor, start: Tensor) -> Tensor:
+def succeeds_without_budget(task: Task, rows: Tensor, start: Tensor) -> Tensor:
     """Say for each row whether the search gets half the gain of swapping in another input, when
     the budget allows that swap."""
-    region, objective = attack.region(rows), attack.objective()
-    swap = region.offset(attack.other(rows)).clamp(region.low, region.high)
+    region, objective = task.region(rows), task.objective()
+    swap = region.offset(task.other(rows)).clamp(region.low, region.high)
     goal = 0.5 * objective.values(region.inputs(swap), rows)
     wide = replace(region, radius=max(region.radius, float(region.size(swap).max())))
-    steps = torch.full_like(rows, _UNBOUNDED_STEPS)
-    pace = replace(attack.pace, first_step=0.5, annealing=0, tolerance=0)
+    steps = torch.full_like(rows, tuning.UNBOUNDED_STEPS)
+    schedule = replace(task.schedule, first_step=tuning.UNBOUNDED_STEP, annealing=0, tolerance=0)
     # Where the swap gains nothing, or is not finite, it proves nothing.
     goal = torch.where(goal > 0, goal, -torch.inf)
-    return search(objective, wide, rows, start, steps=steps, pace=pace, goal=goal).gain >= goal
+    return (
+        ascend(objective, wide, rows, start, steps=steps, schedule=schedule, goal=goal).gain >= goal
+    )

@@ -1,114 +1,184 @@
-"""What all attacks share. A row is one adversarial input to be found."""
+"""One attack at one setting, and all that an attack's file may ask of it.
 
-from abc import ABC, abstractmethod
+A row is one adversarial input to be found. The rows of one input are consecutive, and `find`
+gets them together.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
+from vaeaudit.catalog import tuning
+from vaeaudit.catalog.registry import ATTACKS
+from vaeaudit.catalog.tuning import StepSchedule
+from vaeaudit.detection.detector import SurrogateDetector
+from vaeaudit.model.codes import Code
+from vaeaudit.model.similarity import squared_error
 from vaeaudit.result.record import Case
 from vaeaudit.runtime.batching import Batches
 from vaeaudit.runtime.randomness import normal_rows
-from vaeaudit.search.ascent import Found, search
-from vaeaudit.search.context import AuditContext
+from vaeaudit.search.ascent import Found, ascend
+from vaeaudit.search.context import SearchContext
+from vaeaudit.search.directions import leading_directions
+from vaeaudit.search.fast_msssim import fast_msssim
 from vaeaudit.search.hidden.bridges import Bridges
-from vaeaudit.search.objective import Objective
-from vaeaudit.search.schedules import StepSchedule
+from vaeaudit.search.objective import Gain, Objective
 from vaeaudit.search.threat import NORMS, Region
 
-FIRST_SEARCH = 200
 
-
-class Attack(ABC):
-    """The rows of one input are consecutive, and `find` must get them together."""
-
-    #: Whether the gain of a sound model may jump, so that only jumps in its favour are suspect.
-    gain_may_jump = False
-
-    def __init__(self, scene: AuditContext, case: Case) -> None:
-        self.scene, self.case = scene, case
+class Task:
+    def __init__(self, context: SearchContext, case: Case) -> None:
+        self.context, self.case, self.attack = context, case, ATTACKS[case.attack]
+        clean, settings, attack = context.clean, context.settings, self.attack
+        self.clean, self.pipeline = clean, clean.pipeline
+        self.attacked = clean.anomalies if attack.on_anomalies else clean.references
+        #: How many consecutive rows are rivals, of which only the strongest counts.
+        self.starts = settings.starts if attack.rival_starts else 1
+        targets = len(clean.targets) if attack.targeted else 1
         #: Of each row, as an index into the clean inputs.
-        self.reference = self.attacked.repeat_interleave(self.rows_per_input)
-        self.target: Tensor | None = None
-        self.codes = scene.top_codes(case.k_a)
-        #: Search in bfloat16.
-        self.half = False
+        self.reference = self.attacked.repeat_interleave(targets * self.starts)
+        self.target = None
+        if attack.targeted:
+            self.target = clean.targets.repeat_interleave(self.starts).repeat(len(self.attacked))
+        self._codes = clean.top_codes(case.k_a)
+        self.sharp = self._codes[clean.references].is_sharp
+        self.schedule: StepSchedule = attack.schedule(self) if attack.schedule else StepSchedule()
+        self.max_steps = (settings.steps or 0) * (settings.refine or not attack.rival_starts)
+        self.first_steps = min(self.max_steps, tuning.FIRST_SEARCH)
+        self.bfloat16 = False
         self.bridges: Bridges | None = None
-        self.sharp = scene.is_sharp(case.k_a)
-        self.pace = self.choose_pace()
 
-    def choose_pace(self) -> StepSchedule:
-        """Return how this attack's search moves and stops, given its norm and `sharp`."""
-        return StepSchedule()
+    # What a gain is made of
+
+    def code(self, x: Tensor, rows: Tensor) -> Code:
+        return self.pipeline.infer(x, self.case.k_a).code()
+
+    def clean_code(self, rows: Tensor) -> Code:
+        return self._codes[self.reference[rows]]
+
+    def target_code(self, rows: Tensor) -> Code:
+        assert self.target is not None
+        return self._codes[self.target[rows]]
+
+    def gap(self, one: Code, other: Code) -> Tensor:
+        """Return the distance between codes that the latent attacks climb."""
+        return one.distance(other)
+
+    @cached_property
+    def gap_to_target(self) -> Tensor:
+        """Of each row, before the attack."""
+        rows = torch.arange(len(self.reference), device=self.pipeline.device)
+        return torch.cat(
+            [self.gap(self.clean_code(r), self.target_code(r)) for r in rows.split(64)]
+        )
+
+    def reconstruction(self, x: Tensor, rows: Tensor) -> Tensor:
+        return self.pipeline.infer(x, self.case.k_a).reconstruction()
+
+    def clean_reconstruction(self, rows: Tensor) -> Tensor:
+        return self.clean.reconstructions[self.case.k_a][self.reference[rows]]
+
+    def squared_error(self, a: Tensor, b: Tensor) -> Tensor:
+        return squared_error(a, b, self.clean.space.scale)
+
+    def unlikeness(self, a: Tensor, b: Tensor) -> Tensor:
+        """Return 1 − MS-SSIM for images, and else the squared error."""
+        if not self.clean.of_images:
+            return self.squared_error(a, b)
+        return 1 - fast_msssim(self.clean.in_unit_range(a), self.clean.in_unit_range(b))
 
     @property
-    def attacked(self) -> Tensor:
-        return self.scene.references
+    def detector(self) -> SurrogateDetector:
+        assert self.context.detector
+        return self.context.detector
 
-    @property
-    def rows_per_input(self) -> int:
-        return 1
+    def anomaly_score(self, x: Tensor, rows: Tensor) -> Tensor:
+        return self.detector.score(x)
 
-    @property
-    def starts(self) -> int:
-        """How many consecutive rows are rivals, of which only the strongest counts."""
-        return 1
-
-    @property
-    def batches(self) -> Batches:
-        return self.scene.encoder_batches
-
-    @property
-    def max_steps(self) -> int:
-        assert self.scene.settings.steps
-        return self.scene.settings.steps
-
-    @property
-    def first_steps(self) -> int:
-        """The cap of the first search. What is left goes where the convergence check asks."""
-        return min(self.max_steps, FIRST_SEARCH)
-
-    @abstractmethod
-    def gain(self, x: Tensor, rows: Tensor) -> Tensor:
-        """Return what the attacker maximises, which is 0 at the reference."""
-
-    def smooth_gain(self, x: Tensor, rows: Tensor) -> Tensor:
-        """Return a gain that has no jump or steep edge but the model's own."""
-        return self.gain(x, rows)
+    # How it is searched
 
     def find(self, rows: Tensor) -> Found:
         """Run the attack on `rows`."""
-        return self.climb(rows, self.start(rows))
+        if self.attack.is_control:
+            return Found.at(self.noise(rows, "control"))
+        if self.attack.find:
+            return self.attack.find(self, rows)
+        return self.climb(rows, torch.zeros_like(self.region(rows).low))
 
-    def start(self, rows: Tensor) -> Tensor:
-        return torch.zeros_like(self.scene.inputs[self.reference[rows]]).flatten(1)
+    def climb(
+        self,
+        rows: Tensor,
+        start: Tensor,
+        steps: Tensor | int | None = None,
+        schedule: StepSchedule | None = None,
+        gain: Gain | None = None,
+        *,
+        rivals: int = 1,
+        exact: bool = False,
+    ) -> Found:
+        """Ascend from `start`, by default as a first search of this attack does."""
+        cap = torch.zeros_like(rows) + (self.first_steps if steps is None else steps)
+        objective = self.objective(gain, bfloat16=self.bfloat16 and not exact)
+        schedule = replace(schedule or self.schedule, rivals=rivals)
+        return ascend(objective, self.region(rows), rows, start, steps=cap, schedule=schedule)
 
-    def climb(self, rows: Tensor, start: Tensor) -> Found:
-        steps = torch.full_like(rows, self.first_steps)
-        return search(
-            self.objective(self.half), self.region(rows), rows, start, steps=steps, pace=self.pace
-        )
+    def objective(self, gain: Gain | None = None, *, bfloat16: bool = False) -> Objective:
+        gain = gain or self._bound(self.attack.gain)
+        return Objective(gain, self.batches, self.pipeline.winograd, bfloat16, self.bridges)
 
-    def objective(self, half: bool = False) -> Objective:
-        return Objective(self.gain, self.batches, self.scene.winograd, half, self.bridges)
+    @property
+    def smooth_gain(self) -> Gain:
+        return self._bound(self.attack.smooth_gain or self.attack.gain)
+
+    def gain_at(self, rows: Tensor, delta: Tensor) -> Tensor:
+        return self.objective().values(self.region(rows).inputs(delta), rows)
+
+    @property
+    def batches(self) -> Batches:
+        if self.attack.needs_alarm:
+            return self.detector.batches
+        on_encoder = self.attack.through == "encoder"
+        return self.pipeline.encoder_batches if on_encoder else self.pipeline.model_batches
 
     def region(self, rows: Tensor) -> Region:
-        x = self.scene.inputs[self.reference[rows]]
-        return NORMS[self.case.norm].around(x, self.scene.space, self.case.radius)
+        x = self.clean.inputs[self.reference[rows]]
+        return NORMS[self.case.norm].around(x, self.clean.space, self.case.radius)
 
     def other(self, rows: Tensor) -> Tensor:
         """Return a normal input for each row that is not its reference, if there is one."""
         if self.target is not None:
-            return self.scene.inputs[self.target[rows]]
-        normal = self.scene.normal
-        return self.scene.inputs[normal[(self.reference[rows] + 1) % len(normal)]]
+            return self.clean.inputs[self.target[rows]]
+        normal = self.clean.normal
+        return self.clean.inputs[normal[(self.reference[rows] + 1) % len(normal)]]
 
     def random(self, rows: Tensor, purpose: object, vectors: int = 1) -> Tensor:
         """Return normal values (rows × vectors, values), fixed by search seed, row and purpose."""
-        values = self.scene.inputs[0].numel()
-        seed = self.scene.settings.search_seed
+        values, seed = self.clean.inputs[0].numel(), self.context.settings.search_seed
         drawn = normal_rows(rows.tolist(), vectors * values, seed, self.case.attack, purpose)
         return drawn.view(-1, values).to(rows.device)
 
     def noise(self, rows: Tensor, purpose: object) -> Tensor:
         """Return a random δ that spends the whole budget."""
         return self.region(rows).furthest(self.random(rows, purpose))
+
+    def steepest_starts(self, rows: Tensor) -> Tensor:
+        """Return for each input's rival starts ± the δ that move its code's mean fastest."""
+        firsts, values = rows[:: self.starts], self.clean.inputs[0].numel()
+        guesses = self.random(firsts, "start", min((self.starts + 1) // 2, values))
+        vectors = leading_directions(
+            lambda x, places: self.code(x, firsts[places]).mean,
+            self.region(firsts),
+            guesses.view(len(firsts), -1, values),
+            self.objective(),
+            rounds=tuning.ROUGH_ROUNDS if self.max_steps else tuning.EXACT_ROUNDS,
+        )
+        order = torch.arange(self.starts, device=rows.device)
+        signed = vectors[:, order // 2 % vectors.shape[1]] * (1 - 2 * (order % 2))[:, None]
+        return self.region(rows).furthest(signed.flatten(0, 1))
+
+    def _bound(self, gain: Callable[..., Tensor] | None) -> Gain:
+        assert gain, "a control has no gain"
+        return partial(gain, self)

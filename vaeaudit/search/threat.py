@@ -6,14 +6,15 @@ A perturbation δ is flat, (batch, values), and in the units of the budget: x_a 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
+from vaeaudit.catalog import tuning
+from vaeaudit.catalog.tuning import StepSchedule
 from vaeaudit.data.inputs import Space
-from vaeaudit.model.pipeline import flat
-from vaeaudit.search.schedules import StepSchedule
+from vaeaudit.runtime.batching import flat
 
 #: The paper's radius of 1 is for inputs of up to this many values.
 PAPER_VALUES = 3 * 64 * 64
@@ -26,6 +27,7 @@ _TINY = torch.finfo(torch.float32).tiny
 class Region(ABC):
     """A ball around each input of a batch, cut by the valid range."""
 
+    order: ClassVar[float]
     x: Tensor
     space: Space
     radius: float
@@ -49,10 +51,10 @@ class Region(ABC):
     def default_radius(values: int) -> float:
         """Return the usual budget for an input of so many values."""
 
-    @staticmethod
-    @abstractmethod
-    def size(delta: Tensor) -> Tensor:
+    @classmethod
+    def size(cls, delta: Tensor) -> Tensor:
         """Return the norm of each δ."""
+        return torch.linalg.vector_norm(delta, cls.order, dim=1)
 
     @abstractmethod
     def project(self, delta: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ class Region(ABC):
 
     @abstractmethod
     def step(
-        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, pace: StepSchedule
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, schedule: StepSchedule
     ) -> tuple[Tensor, Memory]:
         """Move `delta` uphill by about `size` (batch, 1) radii, with momentum.
 
@@ -91,13 +93,11 @@ class Region(ABC):
 
 
 class L2(Region):
+    order = 2
+
     @staticmethod
     def default_radius(values: int) -> float:
         return max(1.0, math.sqrt(values / PAPER_VALUES))
-
-    @staticmethod
-    def size(delta: Tensor) -> Tensor:
-        return torch.linalg.vector_norm(delta, dim=1)
 
     def project(self, delta: Tensor) -> Tensor:
         return self._stretched(delta, at_most=1.0)
@@ -106,12 +106,12 @@ class L2(Region):
         return self._stretched(unit(direction), at_most=1e30)
 
     def step(
-        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, pace: StepSchedule
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, schedule: StepSchedule
     ) -> tuple[Tensor, Memory]:
         # No part of the step is spent on values that the valid range holds back.
         free = torch.where(gradient > 0, self.high, self.low) != delta
         slope, normal = unit(gradient * free), _rescaled(delta * free, 1)
-        on_surface = self.size(delta)[:, None] > 0.99 * self.radius
+        on_surface = self.size(delta)[:, None] > tuning.ON_SURFACE * self.radius
         outward = (slope * normal).sum(dim=1, keepdim=True).clamp_min(0) * on_surface
         along = slope.addcmul_(normal, -outward)
         length = self.size(along)[:, None]
@@ -119,12 +119,12 @@ class L2(Region):
         # the surface is weighted, since that is 0 at an optimum, which so stays where it is.
         steepness = (along / length.clamp_min(_TINY)).square_()
         if memory:
-            steepness.add_(memory[1], alpha=0.9)
-        floor = 0.3 * steepness.mean(dim=1, keepdim=True) + _TINY
+            steepness.add_(memory[1], alpha=tuning.L2_MEMORY)
+        floor = tuning.STEEPNESS_FLOOR * steepness.mean(dim=1, keepdim=True) + _TINY
         along = _rescaled(along * (steepness + floor).rsqrt_(), length)
-        direction = along.addcmul_(normal, (1 - pace.sideways) * outward)
+        direction = along.addcmul_(normal, (1 - schedule.sideways) * outward)
         # Momentum is the last move as projected, so it lies along the ball's surface.
-        coasted = memory[0].lerp(delta, 1 + pace.momentum) if memory else delta
+        coasted = memory[0].lerp(delta, 1 + schedule.momentum) if memory else delta
         return self.project(coasted + _rescaled(direction, size * self.radius)), (delta, steepness)
 
     def _stretched(self, delta: Tensor, *, at_most: float) -> Tensor:
@@ -147,13 +147,11 @@ class L2(Region):
 
 
 class Linf(Region):
+    order = math.inf
+
     @staticmethod
     def default_radius(values: int) -> float:
         return 8 / 255
-
-    @staticmethod
-    def size(delta: Tensor) -> Tensor:
-        return delta.abs().amax(dim=1)
 
     def project(self, delta: Tensor) -> Tensor:
         return delta.clamp(-self.radius, self.radius).clamp_(self.low, self.high)
@@ -162,13 +160,16 @@ class Linf(Region):
         return self.project(self.radius * direction.sign())
 
     def step(
-        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, pace: StepSchedule
+        self, delta: Tensor, gradient: Tensor, size: Tensor, memory: Memory, schedule: StepSchedule
     ) -> tuple[Tensor, Memory]:
         # As in Adam: a value whose slope keeps its sign goes the whole step, to its limit, and
         # one whose slope flips settles in between, which the sign alone would never let it do.
         slope = unit(gradient)
         mean, square = memory or (slope, slope.square())
-        mean, square = slope.lerp(mean, pace.momentum), slope.square().lerp(square, 0.8)
+        mean, square = (
+            slope.lerp(mean, schedule.momentum),
+            slope.square().lerp(square, tuning.LINF_MEMORY),
+        )
         moved = torch.addcmul(delta, mean * square.clamp_min(_TINY).rsqrt(), 2 * self.radius * size)
         return self.project(moved), (mean, square)
 

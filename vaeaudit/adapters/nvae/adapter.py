@@ -13,7 +13,7 @@ from vaeaudit.adapters.nvae.folding import load_folded
 from vaeaudit.adapters.nvae.likelihoods import gaussian, likelihood
 from vaeaudit.adapters.nvae.network import Network
 from vaeaudit.adapters.weights import read_weights, weights_in
-from vaeaudit.model.adapter import Adapter
+from vaeaudit.model.adapter import Adapter, descend, device_of
 
 #: Most pixels generated at once: the decoder's memory grows with them.
 SAMPLING_PIXELS = 2**15
@@ -95,11 +95,13 @@ class NVAE(Adapter):
         sizes = [self.config.num_latent_per_group * side**2 for side in sides]
         # One draw for each image, so that an image does not depend on how many are asked for.
         noise = torch.stack([torch.randn(sum(sizes), generator=generator) for _ in range(count)])
-        state = self.top(count)
-        for group, draw in enumerate(noise.to(state.device).split(sizes, dim=1)):
+        draws = noise.to(device_of(self)).split(sizes, dim=1)
+
+        def drawn(group: int, state: Tensor) -> tuple[Tensor, Tensor]:
             prior = self.group_prior(group, state)
-            state = self.advance(group, state, prior.loc + prior.scale * draw.view(prior.loc.shape))
-        return self.decode(state).mean
+            return state, prior.loc + prior.scale * draws[group].view(prior.loc.shape)
+
+        return self.decode(descend(self, self.top(count), drawn)).mean
 
 
 def _channels_last(t: Tensor) -> Tensor:

@@ -40,6 +40,7 @@ _SHAPE_ONLY = ("new_", "zeros_like", "ones_like", "empty_like", "full_like", "ra
 #: of its units are flat.
 _ALIVE = 0.01
 _HAIRLINE = 1e-3
+_NARROW = 64
 
 
 @dataclass(frozen=True, order=True)
@@ -69,6 +70,8 @@ class Bridges(TorchFunctionMode):
         self.gaps: set[Site] = set()
         #: Where the function is continuous, but flat, and whether that is more than a hairline.
         self.flats: dict[Site, bool] = {}
+        #: The outputs of learned layers and of sums that the survey saw, if they have few units.
+        self.narrow: list[Tensor] = []
         self._surveying = True
         # Both are by id, and keep their tensors alive so that no id is used again.
         #: Masks and whole numbers, each with a smooth stand-in, if any, and its origin.
@@ -93,6 +96,11 @@ class Bridges(TorchFunctionMode):
             name.startswith(_LAYERS) or any(id(tensor) in self._deep for tensor in tensors)
         ):
             self._deep |= {id(t): t for t in tree_leaves(result) if isinstance(t, Tensor)}
+        if self._surveying and name.startswith((*_LAYERS, "sum", "mean")):
+            outputs = (t for t in tree_leaves(result) if isinstance(t, Tensor) and t.requires_grad)
+            with torch.enable_grad():
+                # A copy, since the next operation may work in place.
+                self.narrow += [t.clone() for t in outputs if t.shape[1:].numel() <= _NARROW]
         return result
 
     def _call(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from vaeaudit.search.hidden.bridges import Bridges, Site
-from vaeaudit.search.task import Attack
+from vaeaudit.search.task import Task
 
 
 @dataclass(frozen=True)
@@ -21,20 +21,25 @@ class Suspects:
     gaps: list[str]
 
     @property
+    def matter(self) -> bool:
+        """Whether any of them changes the gradient, or might."""
+        return bool(self.bridges or self.gaps)
+
+    @property
     def names(self) -> list[str]:
         return list(dict.fromkeys(map(str, [*self.cuts, *self.flats, *self.gaps])))
 
 
-def suspects_of(attack: Attack, rows: Tensor) -> Suspects:
+def suspects_of(task: Task, rows: Tensor) -> Suspects:
     """Watch one pass over clean and noisy inputs. A hairline flat gets its bridge for good."""
-    region = attack.region(rows)
-    x = torch.cat([region.x, region.inputs(attack.noise(rows, "survey"))])
-    rows, exact, bridges = rows.repeat(2), attack.objective(), Bridges()
-    opaque = [m for m in attack.scene.adapter.modules() if isinstance(m, torch.jit.ScriptModule)]
-    gaps = ["a TorchScript module, which cannot be watched"] * bool(opaque)
+    region = task.region(rows)
+    x = torch.cat([region.x, region.inputs(task.noise(rows, "survey"))])
+    rows, exact, bridges = rows.repeat(2), task.objective(), Bridges()
+    gaps = ["a TorchScript module, which cannot be watched"] * task.pipeline.is_opaque
     try:
         with torch.enable_grad(), bridges:
-            attack.gain(x.clone().requires_grad_(), rows)
+            exact.gain(x.clone().requires_grad_(), rows)
+        bridges.narrow.clear()
         matters = False
         if bridges.cuts or bridges.flats:
             plain, lent = (o.slopes(x, rows)[1] for o in (exact, replace(exact, bridges=bridges)))
@@ -48,6 +53,6 @@ def suspects_of(attack: Attack, rows: Tensor) -> Suspects:
         return Suspects(None, sorted(bridges.cuts), [], gaps)
     if not (bridges.cuts or any(bridges.flats.values())):
         # Such as clamp(1e-6, 1): it hides only the first step, and so needs no more than a bridge.
-        attack.bridges = bridges
+        task.bridges = bridges
         return Suspects(None, [], [], gaps)
     return Suspects(bridges, sorted(bridges.cuts), sorted(bridges.flats), gaps)
