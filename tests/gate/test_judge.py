@@ -10,6 +10,7 @@ from vaeaudit.gate.default import default_rules
 from vaeaudit.gate.judge import judge
 from vaeaudit.gate.policy import parse_policy
 from vaeaudit.gate.starter import starting_policy
+from vaeaudit.result.record import METRICS_VERSION
 
 CAP = "require: {supervised.omega: {max: 1000}}"
 OMEGA = "regress: {unsupervised.omega: 10%}"
@@ -241,12 +242,14 @@ def test_another_threshold_of_the_users_is_refused_by_rules_about_detection():
 def test_without_the_output_attack_the_default_still_watches_the_lower_groups():
     rules = default_rules(make_result(attack="supervised").record, groups=3)
 
-    assert "supervised.msssim_recon_full" in [str(subject) for subject, _ in rules]
+    assert "supervised.msssim_recon_full" in [str(key) for key, _ in rules]
 
 
 def test_other_metric_definitions_are_refused():
     with pytest.raises(InputError, match="metric definitions"):
-        verdict(with_record(make_result(), metrics_version=2), baseline=make_result())
+        verdict(
+            with_record(make_result(), metrics_version=METRICS_VERSION + 1), baseline=make_result()
+        )
 
 
 def test_another_detector_is_refused_only_by_rules_about_detection():
@@ -255,3 +258,25 @@ def test_another_detector_is_refused_only_by_rules_about_detection():
     assert verdict(candidate, OMEGA, make_result()).outcome == "passed"
     with pytest.raises(InputError, match="anomaly score"):
         verdict(candidate, "regress: {supervised.detected: 5%}", make_result())
+
+
+@pytest.mark.parametrize(
+    ("rule", "unproved"),
+    [
+        ("require: {supervised.detected: {min: 0}}", "inconclusive"),
+        ("require: {supervised.auroc: {min: 0}}", "inconclusive"),
+        ("require: {stealth.omega: {max: 1e9}}", "inconclusive"),
+        ("regress: {conceal.detected: 5%}", "inconclusive"),
+        ("require: {supervised.omega: {max: 1e9}}", "passed"),
+    ],
+)
+def test_no_rule_about_the_detector_passes_on_an_unproved_likelihood(rule, unproved):
+    proved = make_result(attack="supervised,stealth,conceal")
+    detector = proved.record.detector.model_copy(update={"likelihood": "unproved gaussian"})
+    guessed = with_record(proved, detector=detector)
+
+    found = verdict(guessed, rule, guessed if "regress" in rule else None)
+
+    assert verdict(proved, rule, proved if "regress" in rule else None).outcome == "passed"
+    assert found.outcome == unproved
+    assert all("--likelihood" in reason for _, reason in found.reasons)

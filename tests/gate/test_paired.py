@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from vaeaudit.gate.paired import Pairs, worsening
-from vaeaudit.gate.policy import Subject, Tolerance
+from vaeaudit.gate.policy import FigureKey, Tolerance
 
-OMEGA = Subject("supervised", "omega")
+OMEGA = FigureKey("supervised", "omega")
 TEN_PERCENT = Tolerance(by="10%")
 
 
@@ -44,21 +44,19 @@ def test_a_change_just_at_the_tolerance_seldom_passes_or_fails():
 )
 def test_the_change_is_that_of_the_plain_statistic(statistic, plain):
     now, before = np.random.default_rng(2).uniform(size=(2, 12))
-    subject = Subject("output", "msssim_recon", statistic)
+    key = FigureKey("output", "msssim_recon", statistic)
 
-    change = worsening(Pairs(now, before, np.arange(12) // 3), subject, TEN_PERCENT)
+    change = worsening(Pairs(now, before, np.arange(12) // 3), key, TEN_PERCENT)
 
     assert change.value == pytest.approx(1 - plain(now) / plain(before))
 
 
 @pytest.mark.parametrize("name", ["omega", "rmse_recon"])
 def test_zero_against_zero_is_no_change_and_more_is_worse(name):
-    zeros, subject = np.zeros(5), Subject("output", name)
+    zeros, key = np.zeros(5), FigureKey("output", name)
 
-    assert worsening(Pairs(zeros, zeros, np.arange(5)), subject, TEN_PERCENT).outcome == "passed"
-    assert worsening(Pairs(zeros + 1, zeros, np.arange(5)), subject, TEN_PERCENT).outcome == (
-        "failed"
-    )
+    assert worsening(Pairs(zeros, zeros, np.arange(5)), key, TEN_PERCENT).outcome == "passed"
+    assert worsening(Pairs(zeros + 1, zeros, np.arange(5)), key, TEN_PERCENT).outcome == ("failed")
 
 
 @pytest.mark.parametrize("name", ["omega", "rmse_recon"])
@@ -74,7 +72,7 @@ def test_the_interval_holds_a_change_that_varies_by_reference_and_by_target(name
     for _ in range(600):
         shared = crossed(0.2)
         pairs = Pairs(1.2 * shared * crossed(0.1), shared * crossed(0.1), references, targets)
-        change = worsening(pairs, Subject("supervised", name, statistic), TEN_PERCENT)
+        change = worsening(pairs, FigureKey("supervised", name, statistic), TEN_PERCENT)
         held.append(change.low <= 0.2 <= change.high)
 
     assert 0.93 <= np.mean(held) <= 0.985
@@ -84,6 +82,6 @@ def test_one_target_that_makes_the_worst_case_worse_proves_nothing():
     references, targets = np.divmod(np.arange(60), 3)
     pairs = Pairs(np.where(targets == 0, 2.0, 1.0), np.ones(60), references, targets)
 
-    change = worsening(pairs, Subject("supervised", "omega", "worst"), TEN_PERCENT)
+    change = worsening(pairs, FigureKey("supervised", "omega", "worst"), TEN_PERCENT)
 
     assert change.value == pytest.approx(1, rel=1e-5) and change.outcome == "inconclusive"

@@ -1,4 +1,4 @@
-"""Teams keep old results as baselines, so result_v1 must stay as format version 1 wrote it."""
+"""Teams keep old results as baselines, so the fixtures stay as 0.1.0 and 0.1.1 wrote them."""
 
 import json
 import shutil
@@ -8,15 +8,21 @@ import numpy as np
 import pytest
 
 from tests.gate.made import failed_check, make_result
+from tests.report.reading import both_reports
 from vaeaudit import InputError, load_result
+from vaeaudit.catalog.settings import Settings
+from vaeaudit.gate.judge import judge
+from vaeaudit.gate.policy import parse_policy
 
 STORED = Path(__file__).with_name("result_v1")
+OF_0_1_1 = Path(__file__).with_name("result_v011")
 
 
-def test_a_version_1_result_opens_whole():
-    stored = json.loads((STORED / "report.json").read_text(encoding="utf-8"))
+@pytest.mark.parametrize("old", [STORED, OF_0_1_1])
+def test_a_version_1_result_opens_whole(old):
+    stored = json.loads((old / "report.json").read_text(encoding="utf-8"))
 
-    result = load_result(STORED)
+    result = load_result(old)
 
     rows, tensors = result.samples, result.tensors()
     change = tensors["adversarial"] - tensors["clean"][rows["reference"]]
@@ -112,3 +118,47 @@ def test_gits_line_ends_and_a_json_formatter_change_nothing(folder):
         file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
 
     assert load_result(folder).record == before
+
+
+def test_a_result_of_0_1_1_is_reported_and_gated():
+    result = load_result(OF_0_1_1)
+    omega = result.summary.set_index("attack")["omega"]["stealth"]
+    limits = ({"require": {"stealth.omega": {"max": share * omega}}} for share in (0.9, 1.1))
+
+    by_default = judge(result, None, result)
+
+    assert result.record.environment["vaeaudit"] == "0.1.1"
+    for text in both_reports(result):
+        assert all(a.aim in text for a in result.record.attacks.values() if not a.is_control)
+    assert [judge(result, parse_policy(p), None).outcome for p in limits] == ["failed", "passed"]
+    assert by_default.outcome == "passed"
+    assert [row.rule for row in by_default.rows] == [
+        "supervised.omega",
+        "unsupervised.omega",
+        "output.msssim_recon",
+        "stealth.undetected_omega",
+        "conceal.detected",
+        "clean.msssim",
+        "clean.rmse",
+    ]
+
+
+def test_settings_open_whatever_has_become_of_them(tmp_path):
+    old = shutil.copytree(OF_0_1_1, tmp_path / "old")
+    edit(old, lambda fields: fields["settings"].pop("refine"))
+    edit(old, lambda fields: fields["settings"].update(retired=3, starts=999, attack=["gone"]))
+
+    settings = load_result(load_result(old).save(tmp_path / "again")).record.settings
+
+    assert (settings.retired, settings.starts, settings.attack) == (3, 999, ("gone",))
+    assert settings.refine is True
+
+
+def test_stored_settings_equal_the_live_ones(tmp_path):
+    given = {"radius": "1,2", "bounds": "age=0:120,weight=0:", "frozen": "age"}
+
+    stored = load_result(make_result(**given).save(tmp_path)).record.settings
+
+    live = Settings(**given)
+    assert all(getattr(stored, name) == getattr(live, name) for name in given)
+    assert Settings(**stored.model_dump()).bounds == live.bounds

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from vaeaudit.report.document import Chart, Line
+from vaeaudit.report.pens import Pen
 from vaeaudit.report.render.axes import Axis
 from vaeaudit.report.render.svg import drawing
 from vaeaudit.report.render.text_charts import HEIGHT, line_chart
@@ -11,8 +12,10 @@ from vaeaudit.report.render.text_charts import HEIGHT, line_chart
 
 def chart(*ys, **options):
     lines = [
-        Line(kind, kind, np.arange(len(y), dtype=float), np.array(y, dtype=float))
-        for y, kind in zip(ys, ("supervised", "unsupervised"), strict=False)
+        Line(
+            mark, Pen(mark, "red", "red"), np.arange(len(y), dtype=float), np.array(y, dtype=float)
+        )
+        for y, mark in zip(ys, "su", strict=False)
     ]
     return Chart("title", "x", "y", lines, **options)
 

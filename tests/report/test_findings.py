@@ -5,9 +5,9 @@ import vaeaudit
 from tests.gate.made import failed_check, make_result, with_record
 from tests.models import LinearVAE
 from tests.report.reading import both_reports, with_samples
-from vaeaudit.report.sections.breaking import broken, smallest_radii
 from vaeaudit.report.sections.findings import check_lines, conclusion
 from vaeaudit.report.sections.radius import against_radius
+from vaeaudit.result.breaking import broken, smallest_radii
 from vaeaudit.result.record import CheckResult
 
 

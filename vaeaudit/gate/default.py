@@ -1,49 +1,58 @@
 """The rules against a baseline where the user gave none."""
 
-from vaeaudit.gate.policy import CLEAN, Subject, Tolerance
+from vaeaudit.catalog.attack import AttackInfo
+from vaeaudit.catalog.registry import ATTACKS, CLEAN_METRICS, METRICS
+from vaeaudit.errors import InputError
+from vaeaudit.gate.policy import CLEAN, FigureKey, Tolerance
 from vaeaudit.result.record import Record
 
-#: A share of a score near 0 is only noise, hence the absolute tolerances beside the shares.
-TOLERANCES: dict[str, dict[str, object]] = {
-    "omega": {"by": "10%"},
-    "msssim_recon": {"by": "5%", "absolute": 0.01},
-    "rmse_recon": {"by": "10%", "absolute": 0.001},
-    "msssim": {"by": "2%"},
-    "rmse": {"by": "10%", "absolute": 0.001},
-    "undetected_omega": {"by": "25%"},
-    "detected": {"absolute": 0.1},
-}
-_LATENT_ATTACKS = ("supervised", "unsupervised")
-_DETECTOR_FIGURES = (("stealth", "undetected_omega"), ("conceal", "detected"))
 
-
-def default_rules(baseline: Record, groups: int) -> tuple[tuple[Subject, Tolerance], ...]:
-    """Return rules on Ω, output damage, clean quality and evasion, as the baseline has them.
+def default_rules(baseline: Record, groups: int) -> tuple[tuple[FigureKey, Tolerance], ...]:
+    """Return rules on each attack's main metrics, and on Ω, output damage and clean quality.
 
     `groups` is the candidate's number of latent groups.
     """
-    ran = {summary.attack for summary in baseline.summaries}
-    image = "msssim" in baseline.clean.figures
-    latent = [attack for attack in _LATENT_ATTACKS if attack in ran]
-    detecting = [(attack, name) for attack, name in _DETECTOR_FIGURES if attack in ran]
-    # With no attack at all, the rules stay on `output`, which then has no figures to pass with.
-    others = latent or [attack for attack, _ in detecting] or ["output"]
-    damaging = ["output"] if "output" in ran else others
-    damage = "msssim_recon" if image else "rmse_recon"
-    figures = [
-        *((attack, "omega") for attack in latent or damaging),
-        *((attack, damage) for attack in damaging),
-        *detecting,
-        *((CLEAN, name) for name in ("msssim", "rmse") if name in baseline.clean.figures),
+    ran = sorted((a for a in baseline.attacks.values() if not a.is_control), key=lambda a: a.order)
+    # With no attack at all, the rules stay on one that then has no figures to pass with.
+    ran = ran or [a for a in ATTACKS.values() if a.default and a.through == "decoder"]
+    on_code, on_output, on_alarm = (
+        [a for a in ran if a.through == part] for part in ("encoder", "decoder", "detector")
+    )
+    damaging, damage = on_output or on_code or on_alarm, f"{baseline.likeness}_recon"
+    keys = [
+        *(key for attack in on_code for key in _main_figures(baseline, attack)),
+        *(FigureKey(attack.name, "omega") for attack in damaging if not on_code),
+        *(FigureKey(attack.name, damage) for attack in damaging),
+        *(key for attack in on_output + on_alarm for key in _main_figures(baseline, attack)),
+        *(FigureKey(CLEAN, name) for name in CLEAN_METRICS if name in baseline.clean.figures),
     ]
-    rules = {Subject(*figure): TOLERANCES[figure[1]] for figure in figures}
     has_lower_groups = max(baseline.settings.k_a or [groups]) < groups
-    if has_lower_groups and "output" not in ran:
+    deep = [attack for attack in on_output if attack.all_groups and attack.name in baseline.attacks]
+    if has_lower_groups and not deep:
         # Nothing else would look at the groups below k_A.
-        rules |= {Subject(attack, f"{damage}_full"): TOLERANCES[damage] for attack in latent}
-    elif has_lower_groups:
+        keys += [FigureKey(attack.name, f"{damage}_full") for attack in on_code]
+    rules = {key: key.metric.tolerance for key in keys if key.metric.tolerance}
+    for attack in deep if has_lower_groups else ():
         # Lower groups can grow more sensitive while reconstructions improve. Only these two
         # measure their Ω. Neither searches for it, so they vary more with the seed.
-        rules.setdefault(Subject("output", "omega"), {"by": "25%"})
-        rules[Subject("noise", "omega")] = {"by": "50%", "k_a": groups}
-    return tuple((subject, Tolerance.model_validate(terms)) for subject, terms in rules.items())
+        rules.setdefault(FigureKey(attack.name, "omega"), {"by": "25%"})
+        rules[FigureKey(str(attack.control), "omega")] = {"by": "50%", "k_a": groups}
+    return tuple((key, Tolerance.model_validate(terms)) for key, terms in rules.items())
+
+
+def _main_figures(record: Record, attack: AttackInfo) -> list[FigureKey]:
+    measured = {name for s in record.summaries if s.attack == attack.name for name in s.figures}
+    names = [name for name in attack.main_metrics if name in measured]
+    if not names:
+        # The rule stays, and cannot pass. Of two measures of likeness, only one can apply.
+        names = [n for n in attack.main_metrics if n == f"{record.likeness}_recon"]
+        names = names or list(attack.main_metrics)
+    if unknown := [name for name in names if name not in METRICS]:
+        raise InputError(
+            f"The {attack.name} attack is judged by {unknown[0]}, a metric that this vaeaudit "
+            "lacks. Use the vaeaudit that made the result, or write a policy with regress: rules."
+        )
+    # A main metric that is no attack's own applies to all of them.
+    owned = {name for each in (ATTACKS | record.attacks).values() for name in each.main_metrics}
+    names += [name for name, metric in METRICS.items() if metric.main and name in measured - owned]
+    return [FigureKey(attack.name, name) for name in names]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vaeaudit.gate.policy import Subject, Tolerance
+from vaeaudit.gate.policy import FigureKey, Tolerance
 from vaeaudit.gate.verdict import Outcome
 from vaeaudit.stats.intervals import Design, Interval, Z, around, error_of, student
 
@@ -73,26 +73,26 @@ class Worsening:
         return math.ceil(self.targets * (self.references_needed or 0) / self.references)
 
 
-def worsening(pairs: Pairs, subject: Subject, tolerance: Tolerance) -> Worsening:
-    """Measure the change in `subject`, in the terms of the tolerance that allows most."""
+def worsening(pairs: Pairs, key: FigureKey, tolerance: Tolerance) -> Worsening:
+    """Measure the change in `key`, in the terms of the tolerance that allows most."""
     design = Design.of(pairs.references, pairs.targets)
-    sign = 1.0 if subject.metric.worse == "high" else -1.0
-    logarithmic = subject.metric.heavy_tailed
+    sign = 1.0 if key.metric.worse == "high" else -1.0
+    logarithmic = key.metric.kind == "divergence"
     values = np.stack([pairs.candidate, pairs.baseline]).astype(float)
     if logarithmic:
         values = np.log(np.maximum(values, 0) + DIVERGENCE_FLOOR)
     # From here on, higher is worse.
     values = sign * values
-    now, before = _STATISTICS[subject.statistic](values, axis=1)
+    now, before = _STATISTICS[key.statistic](values, axis=1)
 
     share, amount, size = tolerance.by or 0.0, tolerance.absolute or 0.0, abs(float(before))
     as_ratio = not logarithmic and tolerance.by is not None and size > 0 and share * size >= amount
     value = float(_change(now, before, as_ratio))
-    if subject.statistic == "worst":
+    if key.statistic == "worst":
         change = _resampled_worst(value, values, design, as_ratio)
     else:
         pulls = [
-            _pull_on_median(side, design) if subject.statistic == "median" else side - side.mean()
+            _pull_on_median(side, design) if key.statistic == "median" else side - side.mean()
             for side in values
         ]
         # The baseline's figure, which a ratio divides by, depends on the draw as well.

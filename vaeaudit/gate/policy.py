@@ -5,14 +5,15 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from vaeaudit.catalog.settings import Attack, Norm, Number, Radius
+from vaeaudit.catalog.metric import Metric
+from vaeaudit.catalog.registry import ATTACKS, CLEAN_METRICS, METRICS
+from vaeaudit.catalog.settings import Norm, Number, Radius
 from vaeaudit.common.validation import read_yaml, suggestion, validated
 from vaeaudit.errors import InputError
-from vaeaudit.result.catalog import CLEAN_METRICS, CONTROLS, METRICS, Metric
 from vaeaudit.result.record import Case
 
 MAX_RULES = 1000
@@ -20,17 +21,11 @@ MAX_RULES = 1000
 RADIUS_TOLERANCE = 1e-3
 
 CLEAN = "clean"
-SOURCES = tuple(dict.fromkeys((*get_args(get_args(Attack)[0]), *CONTROLS, CLEAN)))
 STATISTICS = ("mean", "median", "worst")
-#: Figures of a whole set of inputs. They have no median, no worst case and no pairs.
-WHOLE_SET = {
-    "auroc": Metric("AUROC", "how well the anomaly score tells x_a from x_r", "low"),
-    "active_units": Metric("Active units", "latents that the encoder uses", "low"),
-}
 
 
 @dataclass(frozen=True)
-class Subject:
+class FigureKey:
     """The figure that a rule is about."""
 
     #: An attack, or `CLEAN`.
@@ -109,9 +104,9 @@ Terms = TypeVar("Terms", Limit, Tolerance)
 
 @dataclass(frozen=True)
 class Policy:
-    require: tuple[tuple[Subject, Limit], ...] = ()
+    require: tuple[tuple[FigureKey, Limit], ...] = ()
     #: None leaves the comparison with a baseline to the default rules.
-    regress: tuple[tuple[Subject, Tolerance], ...] | None = None
+    regress: tuple[tuple[FigureKey, Tolerance], ...] | None = None
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -140,35 +135,37 @@ def parse_policy(values: Mapping[Any, Any]) -> Policy:
 
 def _rules(
     sections: dict[str, Any], section: Literal["require", "regress"], kind: type[Terms]
-) -> Iterator[tuple[Subject, Terms]]:
+) -> Iterator[tuple[FigureKey, Terms]]:
     rules = {} if sections.get(section) is None else sections[section]
     if not isinstance(rules, dict):
         raise InputError(f"Write the rules under {section}: as indented 'attack.metric:' lines.")
     entries = [
-        (key, entry)
-        for key, value in rules.items()
+        (written, entry)
+        for written, value in rules.items()
         for entry in (value if isinstance(value, list) and value else [value])
     ]
     if len(entries) > MAX_RULES:
         raise InputError(f"{section}: is over the limit of {MAX_RULES:,} rules. Remove some.")
-    for key, entry in entries:
+    for written, entry in entries:
         try:
-            subject, terms = _subject(str(key)), _terms(entry, kind)
-            _require_fit(subject, terms)
+            key, terms = _key(str(written)), _terms(entry, kind)
+            _require_fit(key, terms)
         except InputError as error:
-            raise InputError(f"Rule {key!r} under {section}: {error}") from None
-        yield subject, terms
+            raise InputError(f"Rule {written!r} under {section}: {error}") from None
+        yield key, terms
 
 
-def _subject(key: str) -> Subject:
-    parts = _spelling(key).split(".")
+def _key(written: str) -> FigureKey:
+    parts = _spelling(written).split(".")
     if len(parts) not in (2, 3):
-        raise InputError("Name it attack.metric, such as supervised.omega or clean.msssim.worst.")
-    subject = Subject(*parts)
-    _require_known(subject.source, SOURCES, "attack")
-    _require_known(subject.name, tuple(_metrics_of(subject.source)), "metric")
-    _require_known(subject.statistic, STATISTICS, "statistic")
-    return subject
+        raise InputError(
+            f"Name it attack.metric, such as {next(iter(ATTACKS))}.omega or clean.msssim.worst."
+        )
+    key = FigureKey(*parts)
+    _require_known(key.source, (*ATTACKS, CLEAN), "attack")
+    _require_known(key.name, tuple(_metrics_of(key.source)), "metric")
+    _require_known(key.statistic, STATISTICS, "statistic")
+    return key
 
 
 def _terms(entry: Any, kind: type[Terms]) -> Terms:
@@ -184,24 +181,23 @@ def _terms(entry: Any, kind: type[Terms]) -> Terms:
     return validated(kind, terms)
 
 
-def _require_fit(subject: Subject, terms: Limit | Tolerance) -> None:
-    if subject.source == CLEAN and terms.model_fields_set & set(Scope.model_fields):
+def _require_fit(key: FigureKey, terms: Limit | Tolerance) -> None:
+    if key.source == CLEAN and terms.model_fields_set & set(Scope.model_fields):
         raise InputError("Clean figures have no norm, radius or k_a. Remove that part.")
-    if subject.name in WHOLE_SET and subject.statistic != "mean":
-        raise InputError(f"{subject.name} is one figure for all inputs. Drop .{subject.statistic}.")
+    if key.metric.whole_set and key.statistic != "mean":
+        raise InputError(f"{key.name} is one figure for all inputs. Drop .{key.statistic}.")
     if isinstance(terms, Limit):
         return
-    if subject.name in WHOLE_SET:
-        raise InputError(f"{subject.name} has no pairs to compare. Move it under require.")
-    if subject.metric.worse is None:
-        raise InputError(f"{subject.name} is not worse in either direction. Move it under require.")
-    if subject.metric.heavy_tailed and terms.absolute is not None:
-        raise InputError(f"{subject.name} is compared by ratio. Give a percentage, such as 10%.")
+    if key.metric.whole_set:
+        raise InputError(f"{key.name} has no pairs to compare. Move it under require.")
+    if key.metric.worse is None:
+        raise InputError(f"{key.name} is not worse in either direction. Move it under require.")
+    if key.metric.kind == "divergence" and terms.absolute is not None:
+        raise InputError(f"{key.name} is compared by ratio. Give a percentage, such as 10%.")
 
 
 def _metrics_of(source: str) -> dict[str, Metric]:
-    metrics, whole = (CLEAN_METRICS, "active_units") if source == CLEAN else (METRICS, "auroc")
-    return metrics | {whole: WHOLE_SET[whole]}
+    return CLEAN_METRICS if source == CLEAN else METRICS
 
 
 def _require_known(word: str, known: tuple[str, ...], what: str) -> None:
@@ -209,15 +205,15 @@ def _require_known(word: str, known: tuple[str, ...], what: str) -> None:
         raise InputError(f"There is no {what} {word!r}. {suggestion(word, known)}")
 
 
-def _spelling(key: object) -> str:
-    return str(key).strip().lower().replace("-", "_")
+def _spelling(written: object) -> str:
+    return str(written).strip().lower().replace("-", "_")
 
 
 def _spelt_alike(values: Mapping[Any, Any]) -> dict[str, Any]:
     """Read `k_A` and `k-a` as `k_a`."""
     spelt: dict[str, Any] = {}
-    for key, value in values.items():
-        if _spelling(key) in spelt:
-            raise InputError(f"{_spelling(key)!r} is given twice. Keep one.")
-        spelt[_spelling(key)] = value
+    for written, value in values.items():
+        if _spelling(written) in spelt:
+            raise InputError(f"{_spelling(written)!r} is given twice. Keep one.")
+        spelt[_spelling(written)] = value
     return spelt

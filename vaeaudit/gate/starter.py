@@ -9,8 +9,9 @@ from vaeaudit.common.text import printable
 from vaeaudit.common.validation import validated
 from vaeaudit.errors import InputError
 from vaeaudit.gate.default import default_rules
+from vaeaudit.gate.evidence import covered
 from vaeaudit.gate.judge import require_real_inputs
-from vaeaudit.gate.policy import CLEAN, Scope, Subject, Tolerance
+from vaeaudit.gate.policy import FigureKey, Scope, Tolerance
 from vaeaudit.result.record import Figure, Record
 
 #: The least margin, for a figure at or near 0.
@@ -24,17 +25,17 @@ def starting_policy(record: Record, margin: str) -> str:
     except InputError:
         raise InputError(f"Cannot use {margin!r} as --margin. Write it like 10%.") from None
     require_real_inputs(generated=record.data.generated)
-    if failed := next((check for check in record.checks if check.status == "failed"), None):
+    if failed := next(iter(record.failed_checks), None):
         raise InputError(
             "The result is only a lower bound on the damage, so it gives no limits. The check "
             f"'{failed.name}' failed: {failed.detail}"
         )
     rules = default_rules(record, len(record.model.latents))
     require = {}
-    for subject, scope in rules:
-        limits = list(_limits(record, subject, scope, share))
-        require[str(subject)] = limits[0] if len(limits) == 1 else limits
-    regress = {str(subject): _written(tolerance) for subject, tolerance in rules}
+    for key, scope in rules:
+        limits = list(_limits(record, key, scope, share))
+        require[str(key)] = limits[0] if len(limits) == 1 else limits
+    regress = {str(key): _written(tolerance) for key, tolerance in rules}
     return (
         f"# Limits {100 * share:g}% beyond the 95% intervals of {printable(record.model.name)}.\n"
         "# They say what this model does, not what is safe: set them to what you need.\n"
@@ -45,23 +46,22 @@ def starting_policy(record: Record, margin: str) -> str:
 
 
 def _limits(
-    record: Record, subject: Subject, scope: Scope, share: float
+    record: Record, key: FigureKey, scope: Scope, share: float
 ) -> Iterator[dict[str, object]]:
-    summaries = [s for s in record.summaries if s.attack == subject.source and scope.covers(s)]
-    cases = [None] if subject.source == CLEAN else summaries
+    cases = covered(record, key, scope)
     if not cases:
         raise InputError("The result has no attack to take limits from. Run the default ones.")
     for case in cases:
-        if figure := (case or record.clean).figures.get(subject.name):
+        if figure := (case or record.clean).figures.get(key.name):
             # Naming the setting keeps a run with a smaller budget from passing.
             where = case.case().model_dump(exclude={"attack"}) if case else {}
-            yield _limit(figure, subject, share) | where
+            yield _limit(figure, key, share) | where
 
 
-def _limit(figure: Figure, subject: Subject, share: float) -> dict[str, object]:
+def _limit(figure: Figure, key: FigureKey, share: float) -> dict[str, object]:
     ends = [end for end in (figure.mean, figure.low, figure.high) if end is not None]
     name, sign, end = (
-        ("max", 1, max(ends)) if subject.metric.worse == "high" else ("min", -1, min(ends))
+        ("max", 1, max(ends)) if key.metric.worse == "high" else ("min", -1, min(ends))
     )
     # Rounding to four digits moves a figure by less than the least margin.
     bound = end + sign * max(share * abs(end), _LEAST_MARGIN * max(1, abs(end)))

@@ -16,7 +16,7 @@ class Row:
     """One rule at one setting. Every string is plain text."""
 
     section: Literal["require", "regress", "checks"]
-    #: As a policy names it: `output.msssim_recon.worst`.
+    #: As a policy names it: `clean.msssim.worst`.
     rule: str
     #: `L2 1, k_A 4`, or empty for figures that no attack made.
     setting: str

@@ -9,6 +9,8 @@ from typing import Literal
 
 import numpy as np
 
+from vaeaudit.report.pens import Pen
+
 Tone = Literal["good", "bad", "doubt", "plain"]
 
 
@@ -68,8 +70,7 @@ class Table:
 @dataclass(frozen=True)
 class Line:
     label: str
-    #: What gives it its colour, the same in every chart: an attack, or a kind of input.
-    kind: str
+    pen: Pen
     x: np.ndarray
     y: np.ndarray
     #: The lower and upper edge of the 95% interval.
@@ -93,7 +94,7 @@ class Chart:
 @dataclass(frozen=True)
 class Bars:
     title: str
-    kind: str
+    pen: Pen
     rows: Sequence[tuple[str, float]]
 
 

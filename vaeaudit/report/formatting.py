@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 
+from vaeaudit.catalog.registry import CLEAN_METRICS, METRICS
+from vaeaudit.gate.wording import NORMS, precise
 from vaeaudit.result.record import Case, Estimate
 
 MISSING = "n/a"
-NORMS = {"l2": "L2", "linf": "L∞"}
+ALL_METRICS = CLEAN_METRICS | METRICS
 
 Format = Callable[[float | None], str]
 
@@ -39,9 +41,8 @@ def percent(share: float | None) -> str:
 
 
 def format_of(metric: str) -> Format:
-    if metric.startswith("detected"):
-        return percent
-    return similarity if metric.startswith(("msssim", "auroc")) else number
+    kind = ALL_METRICS[metric].kind if metric in ALL_METRICS else "amount"
+    return {"rate": percent, "similarity": similarity}.get(kind, number)
 
 
 def interval(estimate: Estimate | None, write: Format = number) -> str:
@@ -63,10 +64,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def radius_text(radius: float) -> str:
-    return f"{radius:.4g}"
-
-
 def budget(case: Case) -> str:
     """Write `L2 radius 1`."""
-    return f"{NORMS[case.norm]} radius {radius_text(case.radius)}"
+    return f"{NORMS[case.norm]} radius {precise(case.radius)}"

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from vaeaudit.catalog.registry import CLEAN_METRICS, METRICS
 from vaeaudit.common.text import printable
 from vaeaudit.gate.verdict import Outcome, Verdict
 from vaeaudit.gate.wording import setting
-from vaeaudit.report.compare.figures import MAIN_METRICS
 from vaeaudit.report.formatting import counted, format_of, with_interval
 from vaeaudit.report.render.markdown import code_span, escaped
 from vaeaudit.result import Result
-from vaeaudit.result.catalog import CLEAN_METRICS, METRICS
 from vaeaudit.result.record import Figure, Record
 
 _MARKS = {Outcome.PASSED: "✅", Outcome.FAILED: "❌", Outcome.INCONCLUSIVE: "⚠️"}
@@ -48,13 +47,15 @@ def _figures(record: Record) -> Iterator[str]:
         f"Measured by vaeaudit on {counted(references, 'reference')} from {source}; weights "
         f"`{escaped(record.model.weights_sha256[:12])}`. Figures are means with 95% intervals."
     )
-    names = [name for name in MAIN_METRICS if any(name in s.figures for s in record.summaries)]
+    names = [
+        n for n, m in METRICS.items() if m.main and any(n in s.figures for s in record.summaries)
+    ]
     yield _table(
         ("Attack", "Setting", *(METRICS[name].label for name in names)),
         (
             (
                 f"{s.attack} (lower bound)" if record.doubts(s) else s.attack,
-                setting(s, groups=len(record.model.latents) > 1),
+                setting(s, groups=record.is_hierarchical),
                 *(_estimate(s.figures, name) for name in names),
             )
             for s in record.summaries
@@ -74,20 +75,15 @@ def _estimate(figures: dict[str, Figure], name: str) -> str:
 
 
 def _checks(record: Record) -> Iterator[str]:
-    failed = [check for check in record.checks if check.status == "failed"]
+    failed = record.failed_checks
     yield (
         f"The audit checked itself: {len(failed)} of {len(record.checks)} checks failed. An "
         "attack shows the damage that was found, and a stronger one may find more."
     )
     if failed:
-        yield "\n".join(
-            "- {}{}: {}".format(
-                escaped(check.name),
-                escaped(f" ({check.case.attack}, {setting(check.case)})") if check.case else "",
-                escaped(check.detail),
-            )
-            for check in failed
-        )
+        places = (f" ({c.case.attack}, {setting(c.case)})" if c.case else "" for c in failed)
+        lines = (f"{c.name}{place}: {c.detail}" for c, place in zip(failed, places, strict=True))
+        yield "\n".join(f"- {escaped(line)}" for line in lines)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

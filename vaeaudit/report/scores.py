@@ -3,6 +3,7 @@
 import numpy as np
 from rich.console import Console
 
+from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.report.document import (
     Banner,
     Block,
@@ -16,6 +17,8 @@ from vaeaudit.report.document import (
     Table,
 )
 from vaeaudit.report.formatting import counted, interval, number, percent, similarity
+from vaeaudit.report.pens import GUIDE, INPUTS
+from vaeaudit.report.render.html import render
 from vaeaudit.report.render.terminal import print_sections
 from vaeaudit.report.sections.detection import detector_facts
 from vaeaudit.report.sections.overview import model_text
@@ -32,8 +35,6 @@ def print_scores(scoring: Scoring, console: Console | None = None) -> None:
 
 
 def render_scores_page(scoring: Scoring) -> str:
-    from vaeaudit.report.render.html import render
-
     opening = [*_warnings(scoring), _conclusion(scoring)]
     return render("scores.html", scoring=scoring, opening=opening, sections=_details(scoring))
 
@@ -63,9 +64,10 @@ def _conclusion(scoring: Scoring) -> Banner:
         lines.append(f"It was a false alarm for {share} of the normal inputs.")
     elif rate is not None:
         lines.append(f"About {percent(rate)} of normal inputs raise it by chance.")
+    hiding = ",".join(a.name for a in ATTACKS.values() if a.on_anomalies and not a.is_control)
     lines.append(
         "Nobody attacked these inputs. To see whether anomalies can be hidden from this alarm, "
-        "use vaeaudit run --attack conceal."
+        f"use vaeaudit run --attack {hiding}."
     )
     title = f"{scoring.flagged:,} of {counted(scoring.inputs, 'input')} raised the alarm"
     return Banner(f"{title} ({percent(scoring.flagged / scoring.inputs)})", lines, "plain")
@@ -122,13 +124,13 @@ def _distributions(scoring: Scoring) -> Chart:
         # The two lie on each other, and the labelled inputs say more.
         sets.pop("calibration", None)
     lines = [
-        Line(name, name, edges.repeat(2)[1:-1], np.repeat(counts, 2) / sum(counts))
+        Line(name, INPUTS[name], edges.repeat(2)[1:-1], np.repeat(counts, 2) / sum(counts))
         for name, counts in sets.items()
         if sum(counts)
     ]
     if lines and threshold is not None:
         top = max(line.y.max() for line in lines)
-        lines.append(Line("threshold", "guide", np.full(2, threshold), np.array([0, top])))
+        lines.append(Line("threshold", GUIDE, np.full(2, threshold), np.array([0, top])))
     return Chart("Score distributions", "score", "share of the set", lines)
 
 
@@ -136,7 +138,7 @@ def _roc(evaluation: Evaluation) -> Chart:
     diagonal = np.array([0.0, 1.0])
     alarms, hits = np.array(evaluation.roc).T
     lines = [
-        Line("detector", "anomalous", alarms, hits),
-        Line("chance", "guide", diagonal, diagonal),
+        Line("detector", INPUTS["anomalous"], alarms, hits),
+        Line("chance", GUIDE, diagonal, diagonal),
     ]
     return Chart("ROC curve", "false-alarm rate", "detection rate", lines)

@@ -1,15 +1,25 @@
 """Whether two results can be compared. A setting that is still None differs from nothing."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from vaeaudit.catalog.attack import AttackInfo
 from vaeaudit.catalog.settings import Settings
-from vaeaudit.catalog.shapes import is_image
 from vaeaudit.errors import InputError
 from vaeaudit.result import Result
-from vaeaudit.result.record import SEARCH_VERSION, ModelInfo, Record
+from vaeaudit.result.record import (
+    SEARCH_VERSION,
+    ModelInfo,
+    Record,
+    StoredSettings,
+    installed_attack,
+)
+
+AnySettings = Settings | StoredSettings
+#: Returns the attack of a name.
+AttackLookup = Callable[[str], AttackInfo]
 
 #: Inputs this close, in the budget's units, are the same: machines round differently.
 INPUT_TOLERANCE = 1e-4
@@ -23,7 +33,7 @@ def require_comparable(candidate: Result, baseline: Result) -> None:
     _refuse(input_differences(candidate, baseline))
     require_same_budget(now.settings, before.settings)
     _refuse(feature_differences(candidate, baseline))
-    require_same_effort(now.settings, before.settings)
+    require_same_effort(now.settings, before.settings, before.attack)
 
 
 def require_current(baseline: Record, model: ModelInfo) -> None:
@@ -33,14 +43,16 @@ def require_current(baseline: Record, model: ModelInfo) -> None:
         _refuse(differences, _how_to_renew(model, baseline))
 
 
-def require_same_budget(settings: Settings, baseline_settings: Settings) -> None:
+def require_same_budget(settings: AnySettings, baseline_settings: AnySettings) -> None:
     """Refuse another threat model, or Ω over other groups."""
     _refuse(budget_differences(settings, baseline_settings))
 
 
-def require_same_effort(settings: Settings, baseline_settings: Settings) -> None:
+def require_same_effort(
+    settings: AnySettings, baseline_settings: AnySettings, attack: AttackLookup = installed_attack
+) -> None:
     """Refuse a weaker search than the baseline's, which would find less damage in any model."""
-    if lacks := "; ".join(effort_shortfalls(settings, baseline_settings)):
+    if lacks := "; ".join(effort_shortfalls(settings, baseline_settings, attack)):
         raise InputError(
             f"The candidate's search is weaker than the baseline's ({lacks}), so it would look "
             "more robust than it is. Search it at least as hard: `vaeaudit run --baseline` does "
@@ -68,7 +80,7 @@ def input_differences(result: Result, other_result: Result) -> Iterator[str]:
     if one.data.generated or other.data.generated:
         yield "inputs: without --data, each model generates its own"
     elif roles != other_roles:
-        yield f"inputs: {_counted(roles)} against {_counted(other_roles)}"
+        yield f"inputs: {_tally(roles)} against {_tally(other_roles)}"
     else:
         yield (
             f"inputs: those drawn from {one.data.name} (seed {one.settings.seed}) are not those "
@@ -76,7 +88,7 @@ def input_differences(result: Result, other_result: Result) -> Iterator[str]:
         )
 
 
-def budget_differences(one: Settings, other: Settings) -> Iterator[str]:
+def budget_differences(one: AnySettings, other: AnySettings) -> Iterator[str]:
     yield from _differing("norm", one.norm, other.norm)
     yield from _differing("radius", one.radius, other.radius)
     yield from _differing("k_A", one.k_a, other.k_a)
@@ -86,22 +98,21 @@ def budget_differences(one: Settings, other: Settings) -> Iterator[str]:
 
 def feature_differences(one: Result, other: Result) -> Iterator[str]:
     """Yield what makes one radius two budgets: a model may bring its own scaler and ranges."""
-    shape = one.record.model.input_shape
-    if is_image(shape) or shape != other.record.model.input_shape:
+    if one.record.is_image or one.record.model.input_shape != other.record.model.input_shape:
         return
     for what, names in (("units of the budget", ["scale"]), ("valid ranges", ["low", "high"])):
         if not all(np.allclose(one.tensors()[n], other.tensors()[n], atol=0) for n in names):
             yield f"the features' {what}"
 
 
-def effort_shortfalls(one: Settings, other: Settings) -> Iterator[str]:
+def effort_shortfalls(one: AnySettings, other: AnySettings, attack: AttackLookup) -> Iterator[str]:
     """Yield the ways in which `one` searches less than `other`."""
-    for attack in other.attack:
-        if attack not in (*one.attack, "noise"):
-            yield f"no {attack} attack"
+    for name in other.attack:
+        if name not in one.attack and not attack(name).is_control:
+            yield f"no {name} attack"
     if one.steps and other.steps and one.steps < other.steps:
         yield f"--steps {one.steps} against {other.steps}"
-    if "unsupervised" in set(one.attack) & set(other.attack):
+    if any(attack(name).rival_starts for name in other.attack if name in one.attack):
         if one.starts < other.starts:
             yield f"--starts {one.starts} against {other.starts}"
         if other.refine and not one.refine:
@@ -161,7 +172,7 @@ def _shown(value: object) -> str:
     return (",".join(map(str, value)) or "none") if isinstance(value, tuple) else str(value)
 
 
-def _counted(roles: Iterable[str]) -> str:
+def _tally(roles: Iterable[str]) -> str:
     return ", ".join(f"{role} ×{count}" for role, count in Counter(roles).items())
 
 

@@ -1,4 +1,4 @@
-"""Write and read the result folder."""
+"""Read and verify a result folder."""
 
 import functools
 import hashlib
@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,50 +15,18 @@ import safetensors.numpy
 from pydantic import ValidationError
 
 from vaeaudit.common.hashing import hash_path
-from vaeaudit.common.text import spreadsheet_cell
 from vaeaudit.errors import InputError
 from vaeaudit.result import format1
-from vaeaudit.result.folder import (
-    AUDIT_FILES,
-    CURVES,
-    REPORT,
-    SAMPLES,
-    SUMMARY,
-    TENSORS,
-    UNFINISHED,
-    publish,
-    require_free,
-)
-from vaeaudit.result.record import FORMAT_VERSION, Record
+from vaeaudit.result.folder import CURVES, REPORT, SAMPLES, SUMMARY, TENSORS, UNFINISHED
+from vaeaudit.result.record import FORMAT_VERSION, Record, checksum
 from vaeaudit.result.result import Result
 
 #: Columns that hold whole numbers and may be empty.
 WHOLE_NUMBERS = {"target": "Int64", "start": "Int64"}
-_CHECKSUM = "checksum"
 _AGAIN = "Copy the whole result folder again, or repeat the run."
 
 
-def save_result(result: Result, folder: Path, *, checked: bool = False) -> Path:
-    """Write `result` and return its folder. `checked` says that `require_free` passed earlier."""
-    if not checked:
-        require_free(folder, AUDIT_FILES)
-    names = pd.Series([spreadsheet_cell(info.name) for info in result.record.inputs])
-    samples = result.samples.assign(
-        reference_name=result.samples["reference"].map(names),
-        target_name=result.samples["target"].map(names),
-    )
-
-    def write(staging: Path) -> None:
-        tables = {SAMPLES: samples, CURVES: result.curves, SUMMARY: result.summary}
-        for name, table in tables.items():
-            table.to_csv(staging / name, index=False, lineterminator="\n")
-        (staging / TENSORS).write_bytes(safetensors.numpy.save(result.tensors()))
-        files = {name: hash_path(staging / name) for name in (*tables, TENSORS)}
-        fields = result.record.model_dump() | {"format_version": FORMAT_VERSION, "files": files}
-        text = json.dumps(fields | {_CHECKSUM: _checksum(fields)}, indent=1, allow_nan=False)
-        (staging / REPORT).write_text(text + "\n", encoding="utf-8")
-
-    return publish(folder, write, last=REPORT)
+save_result = Result.save
 
 
 def load_result(path: str | os.PathLike[str]) -> Result:
@@ -67,13 +34,10 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     folder = Path(path).parent if Path(path).name == REPORT else Path(path)
     record = _read_record(folder / REPORT)
 
-    def verify(name: str, sha256: str) -> None:
-        if sha256 != record.files.get(name):
-            raise _changed(folder / name)
-
     def content(name: str) -> bytes:
         stored = _read(folder / name)
-        verify(name, hashlib.sha256(stored).hexdigest())
+        if hashlib.sha256(stored).hexdigest() != record.files.get(name):
+            raise _changed(folder / name)
         return stored
 
     def table(name: str) -> pd.DataFrame:
@@ -90,7 +54,8 @@ def load_result(path: str | os.PathLike[str]) -> Result:
         return safetensors.numpy.load(content(TENSORS))
 
     with _reading(folder / TENSORS):
-        verify(TENSORS, hash_path(folder / TENSORS))
+        if hash_path(folder / TENSORS) != record.files.get(TENSORS):
+            raise _changed(folder / TENSORS)
     result = Result(record, table(SAMPLES), table(CURVES), tensors)
     if record.format_version > 1:
         content(SUMMARY)
@@ -113,9 +78,9 @@ def _read_record(path: Path) -> Record:
                 f"{path} has format version {version}, and this vaeaudit reads up to "
                 f"{FORMAT_VERSION}. Upgrade vaeaudit."
             )
-        if version == 1 and _CHECKSUM not in fields:
+        if version == 1 and "checksum" not in fields:
             fields = format1.migrated(fields)
-        elif fields.pop(_CHECKSUM, None) != _checksum(fields):
+        elif fields.pop("checksum", None) != checksum(fields):
             raise _changed(path)
     except OSError as error:
         if os.path.isdir(path.with_name(UNFINISHED)):  # noqa: PTH112 (never raises)
@@ -133,16 +98,6 @@ def _read_record(path: Path) -> Record:
     except ValidationError as error:
         where = ".".join(map(str, error.errors()[0]["loc"]))
         raise InputError(f"{path} is damaged at {where}. {_AGAIN}") from error
-
-
-def _checksum(fields: dict[str, Any]) -> str:
-    """Hash the content and not its layout: formatters indent, sort keys and write 1.0 as 1."""
-    plain = json.loads(json.dumps(fields), parse_float=_number)
-    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
-
-
-def _number(text: str) -> float:
-    return int(value) if (value := float(text)).is_integer() else value
 
 
 def _read(path: Path) -> bytes:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vaeaudit.catalog.registry import ATTACKS
-from vaeaudit.result.record import Figure
+from vaeaudit.result.record import Figure, installed_attack
 from vaeaudit.result.result import Result, rows_of
 
 
@@ -16,7 +15,7 @@ def migrated(fields: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of report.json with what format 2 added."""
     return fields | {
         "search_version": 1 if fields["environment"]["vaeaudit"] == "0.1.0" else 2,
-        "attacks": {s["attack"]: ATTACKS[s["attack"]].info for s in fields["summaries"]},
+        "attacks": {s["attack"]: installed_attack(s["attack"]) for s in fields["summaries"]},
     }
 
 
@@ -25,8 +24,10 @@ def contradictions(result: Result) -> Iterator[str]:
     record = result.record
     if sum(len(rows_of(result.samples, s)) for s in record.summaries) != len(result.samples):
         yield "the list of attacks"
-    budgets = {(record.settings.norm, radius) for radius in record.settings.radius or ()}
-    if budgets != {(summary.norm, summary.radius) for summary in record.summaries}:
+    radii = tuple(sorted({summary.radius for summary in record.summaries}))
+    if radii != record.settings.radius or any(
+        s.norm != record.settings.norm for s in record.summaries
+    ):
         yield "the budget"
     for summary in record.summaries:
         yield from _wrong(summary.attack, summary.figures, result.rows(summary))

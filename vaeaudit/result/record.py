@@ -1,10 +1,14 @@
 """What report.json holds."""
 
-from typing import Literal
+import hashlib
+import json
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
+from vaeaudit.catalog import shapes
 from vaeaudit.catalog.attack import AttackInfo
+from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.catalog.settings import Settings
 
 #: Goes up, with a migration like `format1.py`, when a stored field changes its name or meaning.
@@ -17,6 +21,30 @@ SEARCH_VERSION = 3
 
 class Part(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class StoredSettings(Part):
+    """Settings as a run had them. They are not checked again, since today's rules may differ."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _snapshot(cls, settings: Any) -> Any:
+        return _tupled(settings.model_dump() if isinstance(settings, BaseModel) else settings)
+
+    def __getattr__(self, name: str) -> Any:
+        """Read a setting that is newer than the result as its default."""
+        if name in Settings.model_fields and name not in (self.model_extra or {}):
+            return Settings.model_fields[name].get_default(call_default_factory=True)
+        return super().__getattr__(name)  # type: ignore[misc]
+
+
+def _tupled(value: Any) -> Any:
+    """Undo JSON's lists, so that a stored setting equals the live one."""
+    if isinstance(value, dict):
+        return {name: _tupled(each) for name, each in value.items()}
+    return tuple(map(_tupled, value)) if isinstance(value, list) else value
 
 
 class Case(Part):
@@ -51,7 +79,7 @@ class Figure(Estimate):
 class Summary(Case):
     #: Rows of samples.csv, counted or not.
     rows: int
-    #: By name in `catalog.METRICS`. A metric that has no finite value is absent.
+    #: By the metric's name. A metric that has no finite value is absent.
     figures: dict[str, Figure]
     #: Ω summed over all rows, as in the paper's eq. 5.
     omega_sum: float | None
@@ -61,6 +89,11 @@ class Summary(Case):
     omega_groups: list[float | None]
     #: How well the anomaly score tells these inputs from their references.
     auroc: Estimate | None
+
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        """`figures`, and those of the whole set."""
+        return {**self.figures, **({"auroc": self.auroc} if self.auroc else {})}
 
 
 class CheckResult(Part):
@@ -107,7 +140,7 @@ class InputInfo(Part):
     name: str
     label: str | None
     sha256: str
-    #: Its own `catalog.CLEAN_METRICS`, and `latent_x`, `latent_y`: its code projected to 2-D.
+    #: Its own clean metrics, and `latent_x`, `latent_y`: its code projected to 2-D.
     values: dict[str, float]
     #: The input before any preparation: this row itself, the tensor `original_ROW`, or not kept.
     original: Literal["same", "stored"] | None = None
@@ -134,6 +167,12 @@ class Clean(Part):
 
     figures: dict[str, Figure]
     active_units: int
+
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        """`figures`, and those of the whole set."""
+        units = Estimate(mean=self.active_units, low=None, high=None)
+        return {**self.figures, "active_units": units}
 
 
 class DetectorInfo(Part):
@@ -163,7 +202,7 @@ class Record(Part):
     #: A command line that repeats the run.
     command: str
     #: With every default filled in.
-    settings: Settings
+    settings: StoredSettings
     model: ModelInfo
     data: DataInfo
     inputs: list[InputInfo]
@@ -182,10 +221,43 @@ class Record(Part):
 
     @property
     def conclusive(self) -> bool:
-        """Whether no check failed."""
-        return all(check.status != "failed" for check in self.checks)
+        return not self.failed_checks
+
+    @property
+    def failed_checks(self) -> list[CheckResult]:
+        return [check for check in self.checks if check.status == "failed"]
+
+    @property
+    def is_image(self) -> bool:
+        return shapes.is_image(self.model.input_shape)
+
+    @property
+    def is_hierarchical(self) -> bool:
+        return len(self.model.latents) > 1
+
+    @property
+    def likeness(self) -> str:
+        """The measure that compares inputs or reconstructions."""
+        return "msssim" if self.is_image else "rmse"
+
+    def attack(self, name: str) -> AttackInfo:
+        return self.attacks.get(name) or installed_attack(name)
 
     def doubts(self, case: Case | None) -> list[CheckResult]:
         """Return the failed checks that cover `case`, or with None the clean figures."""
-        covering = (None, case and case.case())
-        return [c for c in self.checks if c.status == "failed" and c.case in covering]
+        return [c for c in self.failed_checks if c.case in (None, case and case.case())]
+
+
+def installed_attack(name: str) -> AttackInfo:
+    """Return what is known here of an attack that a result does not describe."""
+    return ATTACKS[name].info if name in ATTACKS else AttackInfo(name=name, aim="")
+
+
+def checksum(fields: dict[str, Any]) -> str:
+    """Hash the content and not its layout: formatters indent, sort keys and write 1.0 as 1."""
+    plain = json.loads(json.dumps(fields), parse_float=_whole_or_float)
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
+
+
+def _whole_or_float(text: str) -> float:
+    return int(value) if (value := float(text)).is_integer() else value

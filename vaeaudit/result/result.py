@@ -1,5 +1,6 @@
 """An audit's result in memory."""
 
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,8 +8,21 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import safetensors.numpy
 
-from vaeaudit.result.record import Case, Record, Summary
+from vaeaudit.common.hashing import hash_path
+from vaeaudit.common.text import spreadsheet_cell
+from vaeaudit.result.folder import (
+    AUDIT_FILES,
+    CURVES,
+    REPORT,
+    SAMPLES,
+    SUMMARY,
+    TENSORS,
+    publish,
+    require_free,
+)
+from vaeaudit.result.record import FORMAT_VERSION, Case, Record, Summary, checksum
 
 
 @dataclass(frozen=True)
@@ -35,15 +49,34 @@ class Result:
 
     def control(self, case: Case) -> Summary | None:
         """Return the random perturbations with the budget and the inputs of `case`."""
-        attack = "conceal_noise" if case.attack == "conceal" else "noise"
+        attack = self.record.attack(case.attack).control or case.attack
         wanted = case.case().model_copy(update={"attack": attack})
         return next((s for s in self.record.summaries if s.case() == wanted), None)
 
-    def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the result folder, which must not hold a result yet, and return its path."""
-        from vaeaudit.result.files import save_result
+    def save(self, folder: str | os.PathLike[str], *, checked: bool = False) -> Path:
+        """Write the result folder, which must not hold a result yet, and return its path.
 
-        return save_result(self, Path(folder))
+        `checked` says that `require_free` passed earlier.
+        """
+        if not checked:
+            require_free(Path(folder), AUDIT_FILES)
+        names = pd.Series([spreadsheet_cell(info.name) for info in self.record.inputs])
+        samples = self.samples.assign(
+            reference_name=self.samples["reference"].map(names),
+            target_name=self.samples["target"].map(names),
+        )
+
+        def write(staging: Path) -> None:
+            tables = {SAMPLES: samples, CURVES: self.curves, SUMMARY: self.summary}
+            for name, table in tables.items():
+                table.to_csv(staging / name, index=False, lineterminator="\n")
+            (staging / TENSORS).write_bytes(safetensors.numpy.save(self.tensors()))
+            files = {name: hash_path(staging / name) for name in (*tables, TENSORS)}
+            fields = self.record.model_dump() | {"format_version": FORMAT_VERSION, "files": files}
+            text = json.dumps(fields | {"checksum": checksum(fields)}, indent=1, allow_nan=False)
+            (staging / REPORT).write_text(text + "\n", encoding="utf-8")
+
+        return publish(Path(folder), write, last=REPORT)
 
 
 def rows_of(table: pd.DataFrame, case: Case) -> pd.DataFrame:
@@ -57,8 +90,7 @@ def rows_of(table: pd.DataFrame, case: Case) -> pd.DataFrame:
 
 def _summary_row(summary: Summary) -> dict[str, object]:
     row = summary.model_dump(exclude={"figures", "omega_groups", "auroc"})
-    estimates = {**summary.figures, **({"auroc": summary.auroc} if summary.auroc else {})}
-    for name, estimate in estimates.items():
+    for name, estimate in summary.estimates.items():
         for statistic, value in estimate:
             row[name if statistic == "mean" else f"{name}_{statistic}"] = value
     return row | {f"omega_group_{g}": omega for g, omega in enumerate(summary.omega_groups)}

@@ -6,10 +6,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from vaeaudit.catalog.settings import DetectionSettings
 from vaeaudit.common.text import spreadsheet_cell
 from vaeaudit.result.folder import publish, require_free
-from vaeaudit.result.record import FORMAT_VERSION, DetectorInfo, Estimate, ModelInfo, Part
+from vaeaudit.result.record import (
+    FORMAT_VERSION,
+    DetectorInfo,
+    Estimate,
+    ModelInfo,
+    Part,
+    StoredSettings,
+)
 
 RECORD = "scores.json"
 SCORES = "scores.csv"
@@ -42,7 +48,7 @@ class Scoring(Part):
 
     format_version: int = FORMAT_VERSION
     created: str
-    settings: DetectionSettings
+    settings: StoredSettings
     model: ModelInfo
     #: As given to --data (None with the user's own threshold) and --test.
     data: str | None

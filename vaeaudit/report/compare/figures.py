@@ -13,20 +13,14 @@ import pandas as pd
 from vaeaudit.common.text import printable, spreadsheet_cell
 from vaeaudit.common.validation import suggestion
 from vaeaudit.errors import InputError
-from vaeaudit.gate.policy import CLEAN, WHOLE_SET
+from vaeaudit.gate.policy import CLEAN
+from vaeaudit.report.formatting import ALL_METRICS
 from vaeaudit.result import Result, load_result
 from vaeaudit.result import comparable as baseline
-from vaeaudit.result.catalog import CLEAN_METRICS, METRICS
 from vaeaudit.result.folder import REPORT
 from vaeaudit.result.record import Case, Estimate, Record
 
 MAX_RESULTS = 200
-MAIN_METRICS = (
-    "omega",
-    *(f"{score}_{of}" for score in ("msssim", "rmse") for of in ("input", "recon", "target")),
-    "detected",
-)
-LABELS = {name: metric.label for name, metric in (CLEAN_METRICS | METRICS | WHOLE_SET).items()}
 
 
 @dataclass(frozen=True)
@@ -45,12 +39,8 @@ class Entry:
     def figures(self, case: Case | None) -> dict[str, Estimate]:
         """Return what was measured for `case`, or with None on clean inputs."""
         if case is None:
-            units = Estimate(mean=self.record.clean.active_units, low=None, high=None)
-            return {**self.record.clean.figures, "active_units": units}
-        for summary in self.record.summaries:
-            if summary.case() == case:
-                return {**summary.figures, **({"auroc": summary.auroc} if summary.auroc else {})}
-        return {}
+            return self.record.clean.estimates
+        return next((s.estimates for s in self.record.summaries if s.case() == case), {})
 
 
 @dataclass(frozen=True)
@@ -67,7 +57,8 @@ class Comparison:
                 f"Give from 2 to {MAX_RESULTS} results to compare. `vaeaudit report` shows one."
             )
         places = [None] * len(paths) if x is None else _numbers(x, len(paths))
-        wanted = (*MAIN_METRICS, "msssim", "rmse") if metrics is None else _metrics(metrics)
+        main = tuple(name for name, metric in ALL_METRICS.items() if metric.main)
+        wanted = main if metrics is None else _metrics(metrics)
         entries = map(Entry, _names(paths), map(load_result, paths), places)
         return cls(tuple(entries), wanted, printable(x_label))
 
@@ -80,7 +71,7 @@ class Comparison:
 
     @property
     def hierarchical(self) -> bool:
-        return any(len(entry.record.model.latents) > 1 for entry in self.entries)
+        return any(entry.record.is_hierarchical for entry in self.entries)
 
     def measured(self, case: Case | None) -> list[str]:
         """Return the wanted metrics that some result has for `case`."""
@@ -123,9 +114,9 @@ def _differences(result: Result, first_result: Result) -> Iterator[str]:
     yield from baseline.budget_differences(one.settings, first.settings)
     yield from baseline.feature_differences(result, first_result)
     yield from baseline.detector_differences(one, first)
-    if lacks := ", ".join(baseline.effort_shortfalls(one.settings, first.settings)):
+    if lacks := ", ".join(baseline.effort_shortfalls(one.settings, first.settings, first.attack)):
         yield f"effort, which is less ({lacks})"
-    if lacks := ", ".join(baseline.effort_shortfalls(first.settings, one.settings)):
+    if lacks := ", ".join(baseline.effort_shortfalls(first.settings, one.settings, one.attack)):
         yield f"effort, which is more (the first has {lacks})"
 
 
@@ -155,6 +146,6 @@ def _numbers(text: str, count: int) -> list[float]:
 def _metrics(text: str) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(part.strip().lower() for part in text.split(",")))
     for name in names:
-        if name not in LABELS:
-            raise InputError(f"There is no metric {name!r}. {suggestion(name, LABELS)}")
+        if name not in ALL_METRICS:
+            raise InputError(f"There is no metric {name!r}. {suggestion(name, ALL_METRICS)}")
     return names

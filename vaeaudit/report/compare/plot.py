@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from vaeaudit.errors import InputError
 from vaeaudit.gate.wording import setting
-from vaeaudit.report.compare.figures import LABELS, Comparison
-from vaeaudit.result.catalog import CONTROLS, METRICS
+from vaeaudit.report.compare.figures import Comparison
+from vaeaudit.report.formatting import ALL_METRICS
 from vaeaudit.result.export import PLOT, PLOT_CREATOR
 from vaeaudit.result.record import Case
 
@@ -30,7 +30,8 @@ def save_plot(comparison: Comparison, path: Path) -> None:
 
 def draw(comparison: Comparison) -> Figure:
     """Return a row of panels for each attack, with a line for each radius and k_A."""
-    cases = [case for case in comparison.cases if case.attack not in CONTROLS] or comparison.cases
+    known = {name: a for entry in comparison.entries for name, a in entry.record.attacks.items()}
+    cases = [c for c in comparison.cases if not known[c.attack].is_control] or comparison.cases
     attacks = list(dict.fromkeys(case.attack for case in cases))
     found = {name for case in cases for name in comparison.measured(case)}
     names = [name for name in comparison.metrics if name in found]
@@ -72,9 +73,9 @@ def _panel(axes: Axes, comparison: Comparison, cases: list[Case], name: str) -> 
             if entry.record.doubts(case):
                 axes.scatter(x, figure.mean, s=90, marker="x", color="black", zorder=3)
         heights += means
-    axes.set_title(f"{cases[0].attack}: {LABELS[name]}", fontsize="medium")
+    axes.set_title(f"{cases[0].attack}: {ALL_METRICS[name].label}", fontsize="medium")
     axes.grid(alpha=0.25)
-    if name in METRICS and METRICS[name].heavy_tailed and _spans_orders(heights):
+    if ALL_METRICS[name].kind == "divergence" and _spans_orders(heights):
         axes.set_yscale("log")
     if _spans_orders(places):
         axes.set_xscale("log")

@@ -10,8 +10,8 @@ from rich.text import Text
 from vaeaudit.common.text import printable
 from vaeaudit.gate.policy import CLEAN
 from vaeaudit.gate.wording import setting
-from vaeaudit.report.compare.figures import LABELS, Comparison, Entry
-from vaeaudit.report.formatting import format_of, with_interval
+from vaeaudit.report.compare.figures import Comparison, Entry
+from vaeaudit.report.formatting import ALL_METRICS, format_of, with_interval
 from vaeaudit.report.render.terminal import open_console
 from vaeaudit.report.sections.cases import DOUBTED, DOUBTED_MEANS
 from vaeaudit.result.record import Case
@@ -51,7 +51,7 @@ def _table(comparison: Comparison, entries: Sequence[Entry], intervals: bool) ->
             table.add_row(Text.assemble((case.attack if case else CLEAN, "bold"), where))
         for name in names:
             cells = (_cell(entry, case, name, intervals) for entry in entries)
-            table.add_row(Text(f"  {LABELS[name]}"), *cells)
+            table.add_row(Text(f"  {ALL_METRICS[name].label}"), *cells)
     return table
 
 

@@ -18,7 +18,7 @@ _MOST_DOTS_ON_A_LINE = 12
 class Trace:
     """One line of a chart, as SVG path data. Any of the paths may be empty."""
 
-    kind: str
+    css: str
     band: str
     line: str
     moves: str
@@ -64,7 +64,7 @@ def _trace(line: Line, across: Axis, up: Axis) -> Trace:
     dotted = line.scattered or (line.band and len(own) <= _MOST_DOTS_ON_A_LINE)
     # A stroke of no length with round caps is a dot.
     dots = "".join(f"M{point}h0" for point in own) if dotted else ""
-    return Trace(line.kind, _path(outline), "" if line.scattered else _path(own), moves, dots)
+    return Trace(line.pen.css, _path(outline), "" if line.scattered else _path(own), moves, dots)
 
 
 def _path(points: list[str]) -> str:

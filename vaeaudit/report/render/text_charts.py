@@ -11,22 +11,6 @@ from vaeaudit.report.render.axes import Axis, axes_of
 
 HEIGHT = 9
 
-_MARKS = {
-    "supervised": ("s", "red"),
-    "unsupervised": ("u", "magenta"),
-    "output": ("o", "blue"),
-    "stealth": ("h", "green"),
-    "conceal": ("c", "cyan"),
-    "noise": (".", "default"),
-    "conceal_noise": (":", "default"),
-    "reference": ("r", "cyan"),
-    "target": ("t", "yellow"),
-    "normal": ("o", "green"),
-    "anomalous": ("x", "red"),
-    "calibration": ("c", "blue"),
-    "test": ("x", "red"),
-    "guide": (".", "default"),
-}
 _OVERLAP = ("*", "default")
 
 
@@ -38,7 +22,7 @@ def line_chart(chart: Chart, width: int) -> Text:
     marks: dict[tuple[int, int], tuple[str, str]] = {}
     for line in chart.lines:
         for cell in _cells(line, across, up, columns):
-            marks[cell] = _OVERLAP if cell in marks else _MARKS[line.kind]
+            marks[cell] = _OVERLAP if cell in marks else (line.pen.mark, line.pen.colour)
 
     text = Text()
     text.append(f"{printable(chart.title)}\n", "bold")
@@ -66,7 +50,7 @@ def bar_chart(bars: Bars, width: int) -> Table:
     table.add_column(width=length)
     longest = max(value for _, value in bars.rows) or 1.0
     for label, value in bars.rows:
-        bar = Text("#" * round(length * value / longest), _MARKS[bars.kind][1])
+        bar = Text("#" * round(length * value / longest), bars.pen.colour)
         table.add_row(Text(printable(label)), number(value), bar)
     return table
 
@@ -86,7 +70,7 @@ def _cells(line: Line, across: Axis, up: Axis, columns: int) -> set[tuple[int, i
 
 
 def _legend(chart: Chart, width: int, *, overlaps: bool) -> Text:
-    entries = [(_MARKS[line.kind], line.label) for line in chart.lines]
+    entries = [((line.pen.mark, line.pen.colour), line.label) for line in chart.lines]
     lines = [Text()]
     for mark, label in entries + [(_OVERLAP, "overlap")] * overlaps:
         entry = Text.assemble(mark, (f" {printable(label)}", "dim"))

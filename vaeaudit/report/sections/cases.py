@@ -2,42 +2,41 @@
 
 from collections.abc import Iterable
 
-from vaeaudit.catalog import shapes
-from vaeaudit.report.formatting import radius_text
-from vaeaudit.result.catalog import CONTROLS
+from vaeaudit.catalog.registry import METRICS
+from vaeaudit.gate.wording import precise
+from vaeaudit.result import Result
+from vaeaudit.result.breaking import harm
 from vaeaudit.result.record import Case, Record, Summary
 
 #: Follows the name of figures that a failed check covers.
 DOUBTED = "†"
 DOUBTED_MEANS = f"{DOUBTED} A check failed, so these figures are only a lower bound on the damage."
-
-AIMS = {
-    "supervised": "move the code to that of a chosen target",
-    "unsupervised": "move the code as far as it will go",
-    "output": "change the reconstruction as much as possible",
-    "stealth": "move the code to a target without raising the alarm",
-    "conceal": "make a real anomaly pass as normal",
-    "noise": "a random change of the same size",
-    "conceal_noise": "a random change of the same size to a real anomaly",
-}
-
-
-def is_image(record: Record) -> bool:
-    return shapes.is_image(record.model.input_shape)
-
-
-def is_hierarchical(record: Record) -> bool:
-    return len(record.model.latents) > 1
-
-
-def likeness(record: Record) -> str:
-    """Return the prefix of the metrics that compare inputs or reconstructions."""
-    return "msssim" if is_image(record) else "rmse"
+#: What tables call the control of any attack.
+CONTROL = "noise"
 
 
 def attacks(record: Record) -> list[Summary]:
     """Return the summaries that are not controls."""
-    return [summary for summary in record.summaries if summary.attack not in CONTROLS]
+    return [s for s in record.summaries if not record.attack(s.attack).is_control]
+
+
+def by_inputs(record: Record, summaries: list[Summary]) -> tuple[list[Summary], list[Summary]]:
+    """Return the summaries of attacks on references, and those of attacks on anomalies."""
+    on_anomalies = [s for s in summaries if record.attack(s.attack).on_anomalies]
+    return [s for s in summaries if s not in on_anomalies], on_anomalies
+
+
+def worst_settings(result: Result) -> list[Summary]:
+    """Return each attack at the setting that the conclusion and the pictures speak of."""
+    sweeps = by_attack(attacks(result.record)).values()
+    return [max(sweep, key=lambda summary: harm(result, summary)) for sweep in sweeps]
+
+
+def main_metrics(record: Record, summaries: list[Summary], of: str) -> list[str]:
+    """Return the measured metrics that are main ones, in general or for these attacks."""
+    own = {name for s in summaries for name in record.attack(s.attack).main_metrics}
+    names = (n for n, metric in METRICS.items() if metric.of == of and (metric.main or n in own))
+    return [name for name in names if any(name in s.estimates for s in summaries)]
 
 
 def by_attack(summaries: Iterable[Summary]) -> dict[str, list[Summary]]:
@@ -49,9 +48,9 @@ def by_attack(summaries: Iterable[Summary]) -> dict[str, list[Summary]]:
 
 
 def by_setting(summaries: Iterable[Summary]) -> list[list[Summary]]:
-    """Group summaries by k_A and radius, in that order, with the controls last in each group."""
+    """Group summaries by k_A and radius, in that order."""
     groups: dict[tuple[int, float], list[Summary]] = {}
-    for summary in sorted(summaries, key=lambda s: (s.k_a, s.radius, s.attack in CONTROLS)):
+    for summary in sorted(summaries, key=lambda s: (s.k_a, s.radius)):
         groups.setdefault((summary.k_a, summary.radius), []).append(summary)
     return list(groups.values())
 
@@ -64,21 +63,21 @@ def at_largest_radius(record: Record) -> list[Summary]:
     return [summary for summary in attacks(record) if summary.radius == radii(record)[-1]]
 
 
-def attack_name(case: Case) -> str:
-    return "noise on anomalies" if case.attack == "conceal_noise" else case.attack
+def attack_name(record: Record, case: Case) -> str:
+    return record.attack(case.attack).label or case.attack
 
 
 def setting(record: Record, case: Case, *, radius: bool = True) -> str:
     """Write what tells `case` from others of its attack: `k_A 4, radius 2`, or nothing."""
-    parts = [f"k_A {case.k_a}"] if is_hierarchical(record) else []
+    parts = [f"k_A {case.k_a}"] if record.is_hierarchical else []
     if radius and len(radii(record)) > 1:
-        parts.append(f"radius {radius_text(case.radius)}")
+        parts.append(f"radius {precise(case.radius)}")
     return ", ".join(parts)
 
 
 def title(record: Record, case: Case, *, radius: bool = True) -> str:
-    """Write `supervised, k_A 4`."""
-    return joined(attack_name(case), setting(record, case, radius=radius))
+    """Write the attack's name and its `setting`."""
+    return joined(attack_name(record, case), setting(record, case, radius=radius))
 
 
 def marked(text: str, record: Record, case: Case) -> str:

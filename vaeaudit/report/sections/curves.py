@@ -5,6 +5,7 @@ import pandas as pd
 
 from vaeaudit.report.document import Block, Chart, Charts, Heading, Line, Paragraph, Row, Table
 from vaeaudit.report.formatting import similarity
+from vaeaudit.report.pens import INPUTS, pen_of
 from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.tables import estimate_rows
 from vaeaudit.result import Result
@@ -19,8 +20,8 @@ def roc_and_path(result: Result, groups: list[list[Summary]]) -> list[Block]:
     charts = []
     for group in groups:
         setting = cases.setting(result.record, group[0])
-        if group[0].attack == "conceal":
-            setting = cases.joined("conceal", setting)
+        if result.record.attack(group[0].attack).on_anomalies:
+            setting = cases.joined(*(summary.attack for summary in group), setting)
         controls = {c.attack: c for summary in group if (c := result.control(summary))}
         if lines := _attack_lines(result, [*group, *controls.values()], "roc"):
             title = cases.joined("ROC curve", setting)
@@ -39,9 +40,9 @@ def depth(result: Result, shown: list[Summary]) -> list[Block]:
     charts = []
     for summary in shown:
         lines = [
-            *_line(result, summary, "depth", "reference", "reference", "reference"),
-            *_line(result, summary, "depth", "target", "target", "target"),
-            *_line(result, summary, "depth", "adversarial", "attacked", summary.attack),
+            *_line(result, summary, "depth", "reference", "reference"),
+            *_line(result, summary, "depth", "target", "target"),
+            *_line(result, summary, "depth", "adversarial", "attacked"),
         ]
         title = cases.title(result.record, summary)
         charts.append(Chart(title, "k", "−L^{>k} in nats", lines))
@@ -78,7 +79,7 @@ def _auroc_by_depth(result: Result, shown: list[Summary]) -> Table:
             rows += estimate_rows(label, [(auroc, similarity) for auroc in aurocs(summary)])
             if control := result.control(summary):
                 chance = [similarity(auroc.mean if auroc else None) for auroc in aurocs(control)]
-                rows.append(Row(["noise", *chance], aside=True))
+                rows.append(Row([cases.CONTROL, *chance], aside=True))
     return Table(["AUROC", *(f"k = {k}" for k in depths)], rows)
 
 
@@ -86,19 +87,20 @@ def _attack_lines(result: Result, group: list[Summary], curve: str) -> list[Line
     return [
         line
         for each in group
-        for line in _line(result, each, curve, "adversarial", cases.attack_name(each), each.attack)
+        for line in _line(
+            result, each, curve, "adversarial", cases.attack_name(result.record, each)
+        )
     ]
 
 
-def _line(
-    result: Result, summary: Summary, curve: str, series: str, label: str, kind: str
-) -> list[Line]:
+def _line(result: Result, summary: Summary, curve: str, series: str, label: str) -> list[Line]:
     """Return that one line, or none if it was not measured."""
     points = _points(result, summary, curve, series)
     if points.empty:
         return []
     x, y, low, high = points[["x", "y", "low", "high"]].to_numpy(dtype=float).T
-    return [Line(label, kind, x, y, (low, high) if curve == "depth" else None)]
+    pen = INPUTS.get(series) or pen_of(result.record, summary.attack)
+    return [Line(label, pen, x, y, (low, high) if curve == "depth" else None)]
 
 
 def _points(result: Result, summary: Summary, curve: str, series: str) -> pd.DataFrame:

@@ -1,11 +1,11 @@
 """What each attack did to the code and to the reconstruction."""
 
+from vaeaudit.catalog.registry import METRICS
 from vaeaudit.report.document import Block, Heading, Paragraph, Row, Section, Table
 from vaeaudit.report.formatting import format_of, interval
 from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.tables import MEDIAN, estimate_of, figure_rows, value_text
 from vaeaudit.result import Result
-from vaeaudit.result.catalog import METRICS, TARGETED
 from vaeaudit.result.record import Record, Summary
 
 #: A mean Ω above this, or this many times its median, says little without other figures.
@@ -17,19 +17,21 @@ _OMEGA_MEDIAN = f"omega{MEDIAN}"
 
 def damage(result: Result) -> Section:
     record = result.record
-    # What conceal does is told by the detector's figures.
-    shown = [s for s in cases.attacks(record) or record.summaries if s.attack != "conceal"]
+    # What an attack on anomalies does is told by the detector's figures.
+    shown, _ = cases.by_inputs(record, cases.attacks(record) or record.summaries)
     if not shown:
         return Section("", [])
     blocks: list[Block] = []
     for attack, sweep in cases.by_attack(shown).items():
+        aim = record.attack(attack).aim
         if len(sweep) == 1:
             name = cases.title(record, sweep[0])
-            blocks.append(Heading(cases.marked(name, record, sweep[0]), cases.AIMS[attack]))
+            blocks.append(Heading(cases.marked(name, record, sweep[0]), aim))
             blocks.append(_one_setting(result, sweep[0]))
         else:
-            blocks.append(Heading(attack, cases.AIMS[attack]))
-            blocks.append(_sweep(result, sweep, [*_likenesses(record, sweep), "omega"]))
+            blocks.append(Heading(cases.attack_name(record, sweep[0]), aim))
+            metrics = [*_likenesses(record, sweep), "omega"]
+            blocks.append(_sweep(result, sweep, metrics + _others(record, sweep, metrics)))
             if _omega_misleads(sweep):
                 metrics = [_OMEGA_MEDIAN, "omega_per_dim", "mean_shift", "omega_8bit"]
                 blocks.append(_sweep(result, sweep, _measured(metrics, sweep)))
@@ -44,17 +46,19 @@ def _one_setting(result: Result, summary: Summary) -> Table:
     if _omega_misleads([summary]):
         metrics += [_OMEGA_MEDIAN, "omega_per_dim", "mean_shift"]
     metrics += _measured(["omega_8bit", "target_skl"], [summary])
+    metrics += _likenesses(result.record, [summary])
+    control, others = result.control(summary), _others(result.record, [summary], metrics)
     rows = [
         Row(
             [
                 _label(metric),
-                _before(summary, metric),
-                "" if _has_target(metric) else value_text(result.control(summary), metric),
+                _before(summary, metric, is_change=metric not in others),
+                "" if _lacks_control(control, metric) else value_text(control, metric),
                 value_text(summary, metric),
                 interval(estimate_of(summary, metric), format_of(metric)),
             ]
         )
-        for metric in metrics + _likenesses(result.record, [summary])
+        for metric in metrics + others
     ]
     return Table(["", "Before", "Noise", "Attacked", "95% interval"], rows, strong=3)
 
@@ -67,21 +71,27 @@ def _sweep(result: Result, sweep: list[Summary], metrics: list[str]) -> Table:
         control = result.control(summary)
         beside = [
             f"was {_before(summary, metric)}"
-            if _has_target(metric)
+            if _lacks_control(control, metric)
             else value_text(control, metric)
             for metric in metrics
         ]
-        rows += [*figure_rows(label, summary, metrics), Row(["noise", *beside], aside=True)]
-    return Table(["", *map(_column_title, metrics)], rows)
+        rows += [*figure_rows(label, summary, metrics), Row([cases.CONTROL, *beside], aside=True)]
+    titles = {name: _label(name).replace(" ", "\n", 1) for name in _likenesses(record, sweep)}
+    titles[f"{record.likeness}_recon_full"] = "recon with\nall groups"
+    return Table(["", *(titles.get(name, _label(name)) for name in metrics)], rows)
 
 
 def _likenesses(record: Record, sweep: list[Summary]) -> list[str]:
     kinds = ["input", "recon"]
     if sweep[0].k_a < len(record.model.latents):
         kinds.append("recon_full")
-    if sweep[0].attack in TARGETED:
+    if record.attack(sweep[0].attack).targeted:
         kinds.append("target")
-    return [f"{cases.likeness(record)}_{kind}" for kind in kinds]
+    return [f"{record.likeness}_{kind}" for kind in kinds]
+
+
+def _others(record: Record, sweep: list[Summary], shown: list[str]) -> list[str]:
+    return [name for name in cases.main_metrics(record, sweep, "attack") if name not in shown]
 
 
 def _measured(metrics: list[str], sweep: list[Summary]) -> list[str]:
@@ -93,31 +103,27 @@ def _omega_misleads(sweep: list[Summary]) -> bool:
     return any(omega.mean > min(HUGE_OMEGA, HEAVY_TAIL * omega.median) for omega in omegas)
 
 
-def _has_target(metric: str) -> bool:
-    return f"{metric}_before" in METRICS
+def _lacks_control(control: Summary | None, metric: str) -> bool:
+    """Say whether only its value before the attack can stand beside `metric`."""
+    return f"{metric}_before" in METRICS and not estimate_of(control, metric)
 
 
-def _before(summary: Summary, metric: str) -> str:
-    if _has_target(metric):
+def _before(summary: Summary, metric: str, *, is_change: bool = False) -> str:
+    """`is_change` says that the metric compares with the reference, so that its start is known."""
+    if f"{metric}_before" in METRICS:
         return value_text(summary, f"{metric}_before")
-    return format_of(metric)(1.0 if metric.startswith("msssim") else 0.0)
+    unchanged = METRICS[metric.removesuffix(MEDIAN)].kind == "similarity"
+    return format_of(metric)(float(unchanged)) if is_change else ""
 
 
 def _label(metric: str) -> str:
     return "Ω, median" if metric == _OMEGA_MEDIAN else METRICS[metric].label
 
 
-def _column_title(metric: str) -> str:
-    if metric.endswith("_full"):
-        return "recon with\nall groups"
-    label = _label(metric)
-    return label.replace(" ", "\n", 1) if metric.startswith(("msssim", "rmse")) else label
-
-
 def _how_to_read(record: Record, shown: list[Summary]) -> str:
     measure = (
         "MS-SSIM is 1 for identical images"
-        if cases.is_image(record)
+        if record.is_image
         else "RMSE is in standardised units and is 0 for identical inputs"
     )
     text = (
@@ -125,9 +131,9 @@ def _how_to_read(record: Record, shown: list[Summary]) -> str:
         f"{measure}: 'input' compares the attacked input with the clean one, and 'recon' their "
         "reconstructions."
     )
-    if any(summary.attack in TARGETED for summary in shown):
+    if any(record.attack(summary.attack).targeted for summary in shown):
         text += " 'target' compares the attacked reconstruction with the target's."
-    if cases.is_hierarchical(record):
+    if record.is_hierarchical:
         text += " k_A is how many top groups are attacked, and reconstructed from."
     if _omega_misleads(shown):
         text += (

@@ -1,12 +1,11 @@
 """Whether the model's anomaly score notices the attacks."""
 
+from vaeaudit.catalog.registry import METRICS
 from vaeaudit.report.document import Block, Facts, Heading, Paragraph, Row, Section, Table
 from vaeaudit.report.formatting import counted, number
 from vaeaudit.report.sections import cases, curves
-from vaeaudit.report.sections.breaking import telling
 from vaeaudit.report.sections.tables import estimate_of, figure_rows, value_text
 from vaeaudit.result import Result
-from vaeaudit.result.catalog import METRICS
 from vaeaudit.result.record import DetectorInfo, Summary
 
 _COLUMNS = {
@@ -29,14 +28,13 @@ def detection(result: Result, *, brief: bool) -> Section:
     if record.detector is None:
         return Section("", [])
     shown = cases.attacks(record) or record.summaries
-    ordinary = [summary for summary in shown if summary.attack != "conceal"]
-    concealing = [summary for summary in shown if summary.attack == "conceal"]
+    ordinary, concealing = cases.by_inputs(record, shown)
     blocks: list[Block] = [Facts(detector_facts(record.detector))]
     if ordinary:
         blocks.append(_table(result, ordinary, "undetected_omega"))
-    if concealing:
-        blocks.append(Heading("conceal", cases.AIMS["conceal"]))
-        blocks.append(_table(result, concealing, "msssim_input"))
+    for attack, sweep in cases.by_attack(concealing).items():
+        blocks.append(Heading(cases.attack_name(record, sweep[0]), record.attack(attack).aim))
+        blocks.append(_table(result, sweep, "msssim_input"))
     meaning = (
         "Rise is an input's score less its score before the attack. AUROC is 0.5 if the score "
         "cannot tell attacked from normal inputs, and 1 if the attacked ones always score higher. "
@@ -49,9 +47,8 @@ def detection(result: Result, *, brief: bool) -> Section:
 
 
 def _curves(result: Result, *, brief: bool) -> list[Block]:
-    deep, pictured = cases.at_largest_radius(result.record), telling(result)
-    ordinary = [summary for summary in pictured if summary.attack != "conceal"]
-    concealing = [summary for summary in pictured if summary.attack == "conceal"]
+    deep = cases.at_largest_radius(result.record)
+    ordinary, concealing = cases.by_inputs(result.record, cases.worst_settings(result))
     if brief:
         # In characters, several lines hide one another. The attack that hides best matters most.
         ordinary = sorted(ordinary, key=lambda s: s.auroc.mean if s.auroc else 1.0)[:1]
@@ -81,7 +78,8 @@ def detector_facts(detector: DetectorInfo) -> list[tuple[str, str]]:
 def _table(result: Result, shown: list[Summary], last: str) -> Block:
     """Return the figures before any attack, then at each setting the attacks and their noise."""
     record = result.record
-    titles = _COLUMNS | {last: METRICS[last].label.replace(" ", "\n")}
+    more = [name for name in cases.main_metrics(record, shown, "detector") if name not in _COLUMNS]
+    titles = _COLUMNS | {name: METRICS[name].label.replace(" ", "\n") for name in (last, *more)}
     metrics = [metric for metric in titles if any(estimate_of(s, metric) for s in shown)]
     if not metrics:
         return Paragraph("No attacked input has a finite score.")
@@ -96,5 +94,5 @@ def _table(result: Result, shown: list[Summary], last: str) -> Block:
         for summary in group:
             rows += figure_rows(cases.marked(summary.attack, record, summary), summary, metrics)
         if (control := result.control(group[0])) and control not in group:
-            rows.append(Row(["noise", *(value_text(control, m) for m in metrics)]))
+            rows.append(Row([cases.CONTROL, *(value_text(control, m) for m in metrics)]))
     return Table(["", *(titles[metric] for metric in metrics)], rows)

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from vaeaudit.catalog.registry import METRICS
 from vaeaudit.report.document import Block, Chart, Charts, Line, Row, Table
 from vaeaudit.report.formatting import format_of, number
+from vaeaudit.report.pens import INPUTS, pen_of
 from vaeaudit.report.sections import cases, features
-from vaeaudit.report.sections.breaking import broken_rows, telling
 from vaeaudit.result import Result
-from vaeaudit.result.catalog import METRICS
+from vaeaudit.result.breaking import broken_rows
 from vaeaudit.result.record import Summary
 
 #: Larger images are scaled down, to keep the page small.
@@ -51,24 +52,24 @@ def galleries(result: Result) -> list[Gallery]:
     return [
         Gallery(
             cases.title(record, summary),
-            cases.AIMS[summary.attack],
+            record.attack(summary.attack).aim,
             [_example(result, rank, row) for row, rank in chosen_rows(result, summary).items()],
         )
-        for summary in telling(result)
+        for summary in cases.worst_settings(result)
     ]
 
 
 def chosen_rows(result: Result, summary: Summary) -> dict[int, str]:
     """Return the rows of `samples` with the most and with the median damage."""
-    recon = f"{cases.likeness(result.record)}_recon"
-    metric = "anomaly_rise" if summary.attack == "conceal" else recon
+    attack = result.record.attack(summary.attack)
+    metric = "anomaly_rise" if attack.on_anomalies else f"{result.record.likeness}_recon"
     rows = result.rows(summary)
     values = rows.reindex(columns=[metric])[metric].dropna()
     order = values.sort_values(ascending=METRICS[metric].worse == "low", kind="stable").index
     if order.empty:
         return {}
     # An input that the alarm caught is not the worst case of an attack on the alarm.
-    succeeded = order[order.isin(rows.index[broken_rows(rows, summary)])]
+    succeeded = order[order.isin(rows.index[broken_rows(rows, attack)])]
     chosen = {next(iter(succeeded), order[0]): "Worst"}
     chosen.setdefault(order[len(order) // 2], "Typical")
     return chosen
@@ -80,7 +81,7 @@ def _example(result: Result, rank: str, index: int) -> Example:
         record.inputs[int(row[role])] for role in ("reference", "target") if pd.notna(row[role])
     ]
     names = [info.name + (f" (label {info.label})" if info.label else "") for info in named]
-    metrics = ["omega", *(f"{cases.likeness(record)}_{of}" for of in ("input", "recon", "target"))]
+    metrics = ["omega", *(f"{record.likeness}_{of}" for of in ("input", "recon", "target"))]
     figures = [
         f"{METRICS[metric].label} {format_of(metric)(row[metric])}"
         for metric in [*metrics, "anomaly_rise"]
@@ -88,7 +89,7 @@ def _example(result: Result, rank: str, index: int) -> Example:
     ]
     if pd.notna(row.get("detected")):
         figures.append("detected" if row["detected"] else "not detected")
-    image = cases.is_image(record)
+    image = record.is_image
     return Example(
         rank,
         " → ".join(names),
@@ -154,8 +155,8 @@ def _changed_features(result: Result, index: int, row: pd.Series) -> Block:
                 "step in the window",
                 "",
                 [
-                    Line("reference", "reference", time, before[i].ravel()),
-                    Line("attacked", row["attack"], time, after[i].ravel()),
+                    Line("reference", INPUTS["reference"], time, before[i].ravel()),
+                    Line("attacked", pen_of(result.record, row["attack"]), time, after[i].ravel()),
                 ],
             )
             for i in most[:_DRAWN_FEATURES]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from vaeaudit.report.document import Bars, Charts, Paragraph, Section
+from vaeaudit.report.pens import pen_of
 from vaeaudit.report.sections import cases
-from vaeaudit.report.sections.breaking import telling
 from vaeaudit.result import Result
 from vaeaudit.result.record import Record
 
@@ -13,13 +13,13 @@ SHOWN_FEATURES = 6
 
 def leaned_on(result: Result) -> Section:
     record = result.record
-    if cases.is_image(record) or not (shown := telling(result)):
+    if record.is_image or not (shown := cases.worst_settings(result)):
         return Section("", [])
     names, charts = feature_names(record), []
     for summary in shown:
         change = change_by_feature(result, result.rows(summary).index.to_numpy()).mean(axis=0)
         rows = [(names[index], float(change[index])) for index in largest(change)]
-        charts.append(Bars(cases.title(record, summary), summary.attack, rows))
+        charts.append(Bars(cases.title(record, summary), pen_of(record, summary.attack), rows))
     meaning = "The mean size of the change to each feature, in standardised units; largest first."
     frozen = np.broadcast_to(result.tensors()["frozen"], record.model.input_shape)
     if count := int(frozen.reshape(len(names), -1).all(axis=1).sum()):

@@ -2,19 +2,12 @@
 
 import pandas as pd
 
+from vaeaudit.catalog.registry import METRICS
 from vaeaudit.report.document import Banner, Block, Paragraph
 from vaeaudit.report.formatting import budget, format_of, number, percent
 from vaeaudit.report.sections import cases
-from vaeaudit.report.sections.breaking import (
-    broken,
-    gravity,
-    is_concealing,
-    output_damage,
-    rule,
-    telling,
-)
 from vaeaudit.result import Result
-from vaeaudit.result.catalog import METRICS
+from vaeaudit.result.breaking import broken, harm, rule, severity
 from vaeaudit.result.record import Record, Summary
 
 _NAMED_CASES = 3
@@ -52,7 +45,7 @@ def conclusion(result: Result, *, gated: bool = False) -> list[Block]:
     if not attacked:
         advice = "Random noise says little about what an attacker can do. Choose an --attack."
         return [Banner("No attack was run", [advice], "doubt")]
-    shown = telling(result)
+    shown = cases.worst_settings(result)
     lead = _in_plain_words(result, shown)
     lines = [_sentence(result, summary) for summary in shown]
     breach = _breach(result, attacked)
@@ -74,49 +67,48 @@ def conclusion(result: Result, *, gated: bool = False) -> list[Block]:
             "attack may."
         )
         largest = max(attacked, key=lambda summary: summary.radius)
-        what = "anomaly was hidden" if all(map(is_concealing, attacked)) else "reference was broken"
+        what = (
+            "reference was broken" if cases.by_inputs(record, attacked)[0] else "anomaly was hidden"
+        )
         banner = Banner(f"No {what} within {budget(largest)}", lines, "plain", lead)
     return [banner, Paragraph(rule(record), aside=True)]
 
 
 def _breach(result: Result, attacked: list[Summary]) -> str:
-    """Say how many inputs the attacks broke between them, at the most telling radius."""
-    for concealing in (False, True):
-        kind = [summary for summary in attacked if is_concealing(summary) == concealing]
+    """Say how many inputs the attacks broke between them, at the radius of highest `severity`."""
+    outcomes = ("references broken", "detected anomalies hidden")
+    for kind, what in zip(cases.by_inputs(result.record, attacked), outcomes, strict=True):
         found = []
         for radius in {summary.radius for summary in kind}:
             here = [summary for summary in kind if summary.radius == radius]
             hit = pd.concat([broken(result, summary) for summary in here]).groupby(level=0).any()
             found += [(hit, here[0])] if hit.any() else []
         if found:
-            hit, case = max(found, key=lambda entry: gravity(*entry))
-            what = "detected anomalies hidden" if concealing else "references broken"
+            hit, case = max(found, key=lambda entry: severity(*entry))
             return f"{hit.sum()} of {len(hit)} {what} within {budget(case)}"
     return ""
 
 
 def _in_plain_words(result: Result, shown: list[Summary]) -> str:
-    """Set the change to the input against the change to the output, for the gravest attack."""
+    """Set the change to the input against the change to the output, for the worst attack."""
     record = result.record
-    given, output = (f"{cases.likeness(record)}_{of}" for of in ("input", "recon"))
-    measured = [s for s in shown if s.attack != "conceal" and output in s.figures]
+    given, output = (f"{record.likeness}_{of}" for of in ("input", "recon"))
+    measured = [s for s in cases.by_inputs(record, shown)[0] if output in s.figures]
     if not measured:
         return ""
-    gravest = max(
-        measured, key=lambda s: (*gravity(broken(result, s), s), output_damage(record, s))
-    )
+    worst = max(measured, key=lambda summary: harm(result, summary))
     write = format_of(output)
-    start, end = (write(cases.mean_of(gravest, metric)) for metric in (given, output))
-    chance = write(cases.mean_of(result.control(gravest), output))
-    part = " from the attacked groups" if gravest.k_a < len(record.model.latents) else ""
-    if cases.is_image(record):
+    start, end = (write(cases.mean_of(worst, metric)) for metric in (given, output))
+    chance = write(cases.mean_of(result.control(worst), output))
+    part = " from the attacked groups" if worst.k_a < len(record.model.latents) else ""
+    if record.is_image:
         return (
-            f"The {gravest.attack} attack left the images at a similarity of {start} (1 is "
+            f"The {worst.attack} attack left the images at a similarity of {start} (1 is "
             f"unchanged) and their reconstructions{part} at {end}. Random noise of the same size "
             f"left the reconstructions at {chance}."
         )
     return (
-        f"The {gravest.attack} attack moved the inputs by {start} and their reconstructions{part} "
+        f"The {worst.attack} attack moved the inputs by {start} and their reconstructions{part} "
         f"by {end}, in standardised units. Random noise of the same size moved the "
         f"reconstructions by {chance}."
     )
@@ -126,7 +118,7 @@ def _sentence(result: Result, summary: Summary) -> str:
     record, control = result.record, result.control(summary)
     name = cases.title(record, summary)
     hit = broken(result, summary)
-    if summary.attack == "conceal":
+    if record.attack(summary.attack).on_anomalies:
         if "detected" not in summary.figures:
             rise, chance = (number(cases.mean_of(s, "anomaly_rise")) for s in (summary, control))
             return f"{name}: changed the score by {rise} (noise: {chance}). There is no threshold."
@@ -134,7 +126,7 @@ def _sentence(result: Result, summary: Summary) -> str:
         after, chance = (percent(cases.mean_of(s, "detected")) for s in (summary, control))
         return f"{name}: detection of anomalies went from {before} to {after} (noise: {chance})."
 
-    metric = f"{cases.likeness(record)}_recon"
+    metric = f"{record.likeness}_recon"
     write = format_of(metric)
     by_chance = broken(result, control, summary).sum() if control else 0
     text = f"{name}: broke {hit.sum()} of {len(hit)}"

@@ -3,8 +3,8 @@
 import numpy as np
 
 from vaeaudit.report.document import Bars, Block, Chart, Charts, Heading, Line, Paragraph, Section
+from vaeaudit.report.pens import INPUTS, pen_of
 from vaeaudit.report.sections import cases
-from vaeaudit.report.sections.breaking import telling
 from vaeaudit.result import Result
 from vaeaudit.result.record import Summary
 
@@ -16,7 +16,7 @@ _MOST_MOVES = 100
 def latent_space(result: Result) -> Section:
     """Return Figure 1 of the paper for each attack, and Ω by group."""
     record = result.record
-    shown = telling(result)
+    shown = cases.worst_settings(result)
     blocks: list[Block] = []
     if shown and _COORDINATES[0] in result.samples:
         meaning = (
@@ -26,7 +26,7 @@ def latent_space(result: Result) -> Section:
         blocks += [Charts([_moves(result, s) for s in shown]), Paragraph(meaning, aside=True)]
     deepest = [sweep[-1] for sweep in cases.by_attack(cases.at_largest_radius(record)).values()]
     by_group = [
-        Bars(cases.title(record, summary), summary.attack, rows)
+        Bars(cases.title(record, summary), pen_of(record, summary.attack), rows)
         for summary in deepest
         if len(rows := _omega_by_group(summary)) > 1
     ]
@@ -48,8 +48,9 @@ def _moves(result: Result, summary: Summary) -> Chart:
         rows = rows.sample(_MOST_MOVES, random_state=0)
     x, y = rows[list(_COORDINATES)].to_numpy(dtype=float).T
     from_x, from_y = clean[rows["reference"].to_numpy()].T
-    lines = [Line("attacked", summary.attack, x, y, scattered=True, origins=(from_x, from_y))]
+    pen = pen_of(result.record, summary.attack)
+    lines = [Line("attacked", pen, x, y, scattered=True, origins=(from_x, from_y))]
     for role in ("reference", "target"):
         if len(codes := clean[rows[role].dropna().unique().astype(int)]):
-            lines.append(Line(role, role, codes[:, 0], codes[:, 1], scattered=True))
+            lines.append(Line(role, INPUTS[role], codes[:, 0], codes[:, 1], scattered=True))
     return Chart(cases.title(result.record, summary), "first direction", "second direction", lines)

@@ -2,18 +2,12 @@
 
 from collections import Counter
 
+from vaeaudit.catalog.registry import CLEAN_METRICS
+from vaeaudit.gate.wording import NORMS, precise
 from vaeaudit.report.document import Facts, Section
-from vaeaudit.report.formatting import (
-    NORMS,
-    counted,
-    format_of,
-    number,
-    radius_text,
-    with_interval,
-)
+from vaeaudit.report.formatting import counted, format_of, number, with_interval
 from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.findings import check_lines
-from vaeaudit.result.catalog import CLEAN_METRICS
 from vaeaudit.result.record import ModelInfo, Record
 
 
@@ -56,17 +50,22 @@ def _data(record: Record) -> str:
 
 def _budget(record: Record) -> str:
     radii = cases.radii(record)
-    text = f"{NORMS[record.settings.norm]} radius {', '.join(map(radius_text, radii))}"
+    text = f"{NORMS[record.settings.norm]} radius {', '.join(map(precise, radii))}"
     changes = [cases.mean_of(s, "rms_change") for s in record.summaries if s.radius == radii[-1]]
     change = max(filter(None, changes), default=0.0)
-    unit = "per pixel value" if cases.is_image(record) else "per value, in standardised units"
+    unit = "per pixel value" if record.is_image else "per value, in standardised units"
     reach = "up to " if len(radii) > 1 else ""
     return f"{text}: an RMS change of {reach}{number(change)} {unit}"
 
 
 def _clean(record: Record) -> str:
-    metric = cases.likeness(record)
+    metric = record.likeness
     figure = record.clean.figures.get(metric)
     quality = with_interval(figure, format_of(metric)) if figure else "not finite"
     active = f"{record.clean.active_units:,} of {sum(record.model.latents):,} latents active"
-    return f"reconstruction {CLEAN_METRICS[metric].label} {quality}; {active}"
+    others = "".join(
+        f"; {each.label} {with_interval(record.clean.figures[name], format_of(name))}"
+        for name, each in CLEAN_METRICS.items()
+        if each.main and name in record.clean.figures.keys() - {metric, "rmse"}
+    )
+    return f"reconstruction {CLEAN_METRICS[metric].label} {quality}; {active}{others}"

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from vaeaudit.catalog.registry import METRICS
+from vaeaudit.gate.wording import NORMS, precise
 from vaeaudit.report.document import Block, Chart, Charts, Line, Paragraph, Row, Section, Table
-from vaeaudit.report.formatting import NORMS, radius_text
+from vaeaudit.report.pens import pen_of
 from vaeaudit.report.sections import cases
-from vaeaudit.report.sections.breaking import is_concealing, smallest_radii
 from vaeaudit.result import Result
-from vaeaudit.result.catalog import METRICS
+from vaeaudit.result.breaking import smallest_radii
 from vaeaudit.result.record import Record, Summary
 
 
@@ -17,18 +18,21 @@ def against_radius(result: Result, *, brief: bool) -> Section:
     radii = cases.radii(record)
     if len(radii) < 2:
         return Section("", [])
-    stealth = {s.k_a: s for s in record.summaries if s.attack == "stealth"}
+    attacks = [(record.attack(summary.attack), summary) for summary in record.summaries]
+    evading = {(attack.control, s.k_a): s for attack, s in attacks if attack.evades_alarm}
     rows = []
-    for sweep in sorted(_sweeps(record.summaries), key=lambda s: is_concealing(s[0])):
+    for sweep in sorted(
+        _sweeps(record.summaries), key=lambda s: record.attack(s[0].attack).on_anomalies
+    ):
         rules: dict[str, Summary | None] = {"": None}
-        if sweep[0].attack == "noise" and sweep[0].k_a in stealth:
-            rules["without an alarm"] = stealth[sweep[0].k_a]
+        if evader := evading.get((sweep[0].attack, sweep[0].k_a)):
+            rules["without an alarm"] = evader
         for condition, judged_as in rules.items():
             smallest = smallest_radii(result, sweep, judged_as)
             counts = [f"{(smallest <= r).sum()} of {len(smallest)}" for r in radii]
             rows.append(Row([cases.joined(_name(record, sweep), condition), *counts]))
     blocks: list[Block] = [] if brief else [Charts(_charts(record))]
-    blocks.append(Table(["Broken within radius", *map(radius_text, radii)], rows))
+    blocks.append(Table(["Broken within radius", *map(precise, radii)], rows))
     if brief:
         blocks.append(Paragraph("The page gives the smallest radius for each input.", aside=True))
     return Section("Damage against radius", blocks)
@@ -41,10 +45,10 @@ def smallest_by_input(result: Result) -> Table | None:
     if len(cases.radii(record)) < 2 or not sweeps:
         return None
     columns = [smallest_radii(result, sweep) for sweep in sweeps]
-    beyond = f"> {radius_text(cases.radii(record)[-1])}"
+    beyond = f"> {precise(cases.radii(record)[-1])}"
 
     def cell(radius: float | None) -> str:
-        return "" if radius is None else beyond if np.isnan(radius) else radius_text(radius)
+        return "" if radius is None else beyond if np.isnan(radius) else precise(radius)
 
     rows = [
         Row([record.inputs[index].name, *(cell(column.get(index)) for column in columns)])
@@ -69,7 +73,7 @@ def _sweeps(summaries: list[Summary]) -> list[list[Summary]]:
 
 def _charts(record: Record) -> list[Chart]:
     radii = cases.radii(record)
-    recon = f"{cases.likeness(record)}_recon"
+    recon = f"{record.likeness}_recon"
     meanings = {
         recon: f"{METRICS[recon].worse} means fooled",
         "omega": "how far the code moved",
@@ -77,7 +81,9 @@ def _charts(record: Record) -> list[Chart]:
     }
     groups: dict[tuple[bool, int], list[list[Summary]]] = {}
     for sweep in _sweeps(record.summaries):
-        groups.setdefault((is_concealing(sweep[0]), sweep[0].k_a), []).append(sweep)
+        groups.setdefault((record.attack(sweep[0].attack).on_anomalies, sweep[0].k_a), []).append(
+            sweep
+        )
     return [
         Chart(
             cases.joined(
@@ -88,17 +94,19 @@ def _charts(record: Record) -> list[Chart]:
             meanings[metric],
             lines,
             log_x=radii[-1] > 8 * radii[0],
-            log_y=METRICS[metric].heavy_tailed,
+            log_y=METRICS[metric].kind == "divergence",
         )
         for (concealing, _), sweeps in sorted(groups.items())
         for metric in (["detected"] if concealing else meanings)
-        if (lines := [line for sweep in sweeps if (line := _line(sweep, metric))])
+        if (lines := [line for sweep in sweeps if (line := _line(record, sweep, metric))])
     ]
 
 
-def _line(sweep: list[Summary], metric: str) -> Line | None:
+def _line(record: Record, sweep: list[Summary], metric: str) -> Line | None:
     points = [(s.radius, f.mean, f.low, f.high) for s in sweep if (f := s.figures.get(metric))]
     if not points:
         return None
     x, y, low, high = np.array(points, dtype=float).T
-    return Line(cases.attack_name(sweep[0]), sweep[0].attack, x, y, (low, high))
+    return Line(
+        cases.attack_name(record, sweep[0]), pen_of(record, sweep[0].attack), x, y, (low, high)
+    )

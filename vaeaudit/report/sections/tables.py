@@ -13,12 +13,9 @@ MEDIAN = ".median"
 def estimate_of(summary: Summary | None, metric: str) -> Estimate | None:
     if summary is None:
         return None
-    if metric == "auroc":
-        return summary.auroc
-    figure = summary.figures.get(metric.removesuffix(MEDIAN))
-    if figure and metric.endswith(MEDIAN):
+    if metric.endswith(MEDIAN) and (figure := summary.figures.get(metric.removesuffix(MEDIAN))):
         return Estimate(mean=figure.median, low=None, high=None)
-    return figure
+    return summary.estimates.get(metric)
 
 
 def value_text(summary: Summary | None, metric: str) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from vaeaudit.report.sections.cases import attacks, by_attack, is_image, likeness, mean_of
+from vaeaudit.catalog.attack import AttackInfo
 from vaeaudit.result import Result
 from vaeaudit.result.record import Case, Record, Summary
 
@@ -13,70 +13,59 @@ BROKEN_MSSSIM = 0.8
 BROKEN_RMSE = 0.5
 
 
-def is_concealing(case: Case) -> bool:
-    return case.attack in ("conceal", "conceal_noise")
-
-
 def rule(record: Record) -> str:
     limit = (
         f"an MS-SSIM below {BROKEN_MSSSIM}"
-        if is_image(record)
+        if record.is_image
         else f"a standardised RMSE above {BROKEN_RMSE}"
     )
     text = (
         f"A reference is a clean input to attack. It counts as broken if its reconstruction under "
         f"attack has {limit} against its clean one."
     )
-    asked = record.settings.attack
-    if "stealth" in asked:
-        text += " For stealth, the input must also escape the alarm."
-    if "conceal" in asked:
-        text += " For conceal, an anomaly that raised the alarm must no longer raise it."
+    attacks = [attack for attack in record.attacks.values() if not attack.is_control]
+    for attack in sorted(attacks, key=lambda attack: attack.order):
+        if attack.on_anomalies:
+            text += f" For {attack.name}, an anomaly that raised the alarm must no longer raise it."
+        elif attack.evades_alarm:
+            text += f" For {attack.name}, the input must also escape the alarm."
     return text
 
 
 def broken(result: Result, case: Case, judged_as: Case | None = None) -> pd.Series:
     """Return, by reference, whether any of its counted rows is broken.
 
-    For conceal, only the anomalies that were detected to begin with are listed. A control is
-    `judged_as` its attack.
+    Of anomalies, only those detected to begin with are listed. A control is `judged_as` its attack.
     """
-    rows = result.rows(case)
-    if is_concealing(case):
+    rows, attack = result.rows(case), result.record.attack((judged_as or case).attack)
+    if attack.on_anomalies:
         rows = rows[_column(rows, "detected_before") == 1]
     references = rows["reference"].to_numpy()
     listed = np.unique(references)
-    return pd.Series(np.isin(listed, references[broken_rows(rows, judged_as or case)]), listed)
+    return pd.Series(np.isin(listed, references[broken_rows(rows, attack)]), listed)
 
 
-def broken_rows(rows: pd.DataFrame, case: Case) -> np.ndarray:
+def broken_rows(rows: pd.DataFrame, attack: AttackInfo) -> np.ndarray:
     """Return whether each of these rows of `samples` meets the rule."""
     detected = _column(rows, "detected")
-    if is_concealing(case):
+    if attack.on_anomalies:
         return (_column(rows, "detected_before") == 1) & (detected == 0)
     hit = np.zeros(len(rows), dtype=bool)
     for groups in ("", "_full"):
         hit |= _column(rows, f"msssim_recon{groups}") < BROKEN_MSSSIM
         hit |= _column(rows, f"rmse_recon{groups}") > BROKEN_RMSE
-    return hit & (detected != 1) if case.attack == "stealth" else hit
+    return hit & (detected != 1) if attack.evades_alarm else hit
 
 
-def telling(result: Result) -> list[Summary]:
-    """Return each attack at the setting that the conclusion and the pictures speak of."""
-
-    def rank(summary: Summary) -> tuple[float, ...]:
-        return *gravity(broken(result, summary), summary), output_damage(result.record, summary)
-
-    return [max(sweep, key=rank) for sweep in by_attack(attacks(result.record)).values()]
-
-
-def output_damage(record: Record, summary: Summary) -> float:
-    """Return a number that grows with the mean damage to the reconstruction."""
-    mean = mean_of(summary, f"{likeness(record)}_recon")
-    return -np.inf if mean is None else -mean if is_image(record) else mean
+def harm(result: Result, summary: Summary) -> tuple[float, ...]:
+    """Rank by `severity`, and then by the mean damage to the reconstruction."""
+    record = result.record
+    figure = summary.figures.get(f"{record.likeness}_recon")
+    damage = -np.inf if figure is None else -figure.mean if record.is_image else figure.mean
+    return *severity(broken(result, summary), summary), damage
 
 
-def gravity(hit: pd.Series, case: Case) -> tuple[float, ...]:
+def severity(hit: pd.Series, case: Case) -> tuple[float, ...]:
     """Rank highest the smallest radius that breaks half, then one that breaks most.
 
     Where nothing breaks, the largest radius says most.
