@@ -3,22 +3,23 @@
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
 
 import vaeaudit
-from vaeaudit.auditing.clean import set_scene
-from vaeaudit.auditing.plan import cases_of, completed, effort_for
 from vaeaudit.catalog.settings import Settings
 from vaeaudit.cli.allocator import keep_freed_memory
 from vaeaudit.cli.demo import IMAGES, MODEL
 from vaeaudit.data.draw import draw
-from vaeaudit.model.setup import prepared
-from vaeaudit.model.spec import input_spec
+from vaeaudit.model.clean import CleanPass
+from vaeaudit.model.setup import set_up
 from vaeaudit.runtime.work import ResumableWork
+from vaeaudit.search.context import SearchContext
 from vaeaudit.search.mending import MendedSearch
-from vaeaudit.search.old_suite import ATTACKS
+from vaeaudit.search.plan import cases_of, completed
+from vaeaudit.search.task import Task
 
 #: The search was tuned on the draws of seeds 0 to 2.
 UNSEEN_SEED = 2028
@@ -53,25 +54,28 @@ def photos(count=64, seed=0):
 class Cell:
     """One attack on one model, with everything before the search done."""
 
-    subject: object
-    scene: object
+    adapter: object
+    context: object
     case: object
 
-    def attack(self, steps=None):
-        settings = self.scene.settings.model_copy(update={"steps": steps} if steps else {})
-        return ATTACKS[self.case.attack](replace(self.scene, settings=settings), self.case)
+    @property
+    def pipeline(self):
+        return self.context.clean.pipeline
 
-    def hunt(self, *, half=True, steps=None):
-        """Run our attack as an audit does, up to its checks."""
-        hunt = MendedSearch(
-            self.attack(steps), ResumableWork(self.subject.device), effort_for(self.subject), ""
-        )
-        hunt.run(may_use_half=half and self.subject.may_use_half)
-        return hunt
+    def task(self, steps=None):
+        settings = self.context.settings.model_copy(update={"steps": steps} if steps else {})
+        return Task(replace(self.context, settings=settings), self.case)
 
-    def gains(self, attack, rows, delta):
+    def search(self, *, half=True, steps=None):
+        """Run our attack as an audit does, up to its mending."""
+        with patch.object(
+            type(self.pipeline), "may_use_bfloat16", half and self.pipeline.may_use_bfloat16
+        ):
+            return MendedSearch(self.task(steps), ResumableWork(self.pipeline.device))
+
+    def gains(self, task, rows, delta):
         """Score perturbations in the one way that all contestants share."""
-        return attack.objective().values(attack.region(rows).adversarial(delta), rows).double()
+        return task.objective().values(task.region(rows).adversarial(delta), rows).double()
 
 
 @contextmanager
@@ -80,10 +84,12 @@ def cell(model, *, seed=UNSEEN_SEED, device="auto", **settings):
     path, options = MODELS[model]
     adapter = vaeaudit.load_adapter(path, **options)
     chosen = Settings(seed=seed, anomaly=False, **settings)
-    with prepared(adapter, chosen, device) as subject:
-        chosen = completed(chosen, subject)
+    with set_up(adapter, chosen, device) as pipeline:
+        chosen = completed(chosen, pipeline)
         counts = {"references": chosen.references, "targets": chosen.targets, "calibration": 0}
         drawn = draw(
-            input_spec(adapter), photos(seed=seed) if model == "sd" else IMAGES, chosen, **counts
+            pipeline.spec, photos(seed=seed) if model == "sd" else IMAGES, chosen, **counts
         )
-        yield Cell(subject, set_scene(subject, drawn, chosen), cases_of(chosen, adapter.groups)[0])
+        roles = [drawn.references.values, drawn.targets.values]
+        context = SearchContext(CleanPass.of(pipeline, drawn.space, roles, chosen.k_a), chosen)
+        yield Cell(adapter, context, cases_of(chosen, pipeline.groups)[0])

@@ -8,7 +8,7 @@ import torch
 from benchmarks import peers
 from benchmarks.model_cost import floor_seconds, recorded_passes, replayed_seconds, winograd_speed
 from benchmarks.timing import timed
-from vaeaudit.search.old_suite import ATTACKS
+from vaeaudit.search.task import Task
 
 OURS, AUTO_PGD, FOOLBOX = "vaeaudit", "Auto-PGD", "Foolbox PGD"
 DEFAULT, FLOAT32 = "default", "default, float32"
@@ -32,8 +32,8 @@ class Ladder:
 
 def contest(cell, ladder):
     """Return the cell's entries: for each contestant and setting, seconds and every row's gain."""
-    attack = cell.attack()
-    rows = torch.arange(0, len(attack.reference), attack.starts, device=cell.subject.device)
+    attack = cell.task()
+    rows = torch.arange(0, len(attack.reference), attack.starts, device=cell.pipeline.device)
     entries = []
 
     def enter(name, setting, gains, seconds):
@@ -42,10 +42,10 @@ def contest(cell, ladder):
         )
 
     def enter_ours(setting, **options):
-        hunt, seconds = timed(partial(cell.hunt, **options))
-        gains = cell.gains(hunt.attack, hunt.counted, hunt.found.delta[hunt.counted])
+        search, seconds = timed(partial(cell.search, **options))
+        gains = cell.gains(search.task, search.counted, search.found.delta[search.counted])
         enter(OURS, setting, gains, seconds)
-        return hunt
+        return search
 
     def run_peer(peer, steps, seed=0):
         delta, seconds = timed(partial(peer, attack, rows, steps=steps, batch=batch, seed=seed))
@@ -55,18 +55,18 @@ def contest(cell, ladder):
     batch = _best_batch(attack, rows)
     for peer in (peers.auto_pgd, peers.foolbox_pgd):
         peer(attack, rows[:1], steps=1, batch=1)
-    cell.hunt(steps=1)
+    cell.search(steps=1)
 
     for steps in ladder.ours:
         enter_ours(f"at most {steps} steps", steps=steps)
-    with recorded_passes(cell.subject.adapter) as passes:
-        half = enter_ours(DEFAULT).attack.half
+    with recorded_passes(cell.adapter) as passes:
+        half = enter_ours(DEFAULT).task.bfloat16
     decodes = cell.case.attack == "output"
     outcome = {"bfloat16": half, "floor": floor_seconds(cell, passes, decodes, half)}
     outcome["winograd"] = winograd_speed(cell, batch, decodes)
     if ladder.replay:
         # The replay finds the model's kernels ready for each batch size, so ours must too.
-        outcome["in_model"] = replayed_seconds(cell, passes, decodes) / timed(cell.hunt)[1]
+        outcome["in_model"] = replayed_seconds(cell, passes, decodes) / timed(cell.search)[1]
     if half:
         enter_ours(FLOAT32, half=False)
     for steps in ladder.foolbox:
@@ -91,7 +91,7 @@ def _against_authors(cell, attack, rows):
     theirs = attack.objective().values(attack.region(rows).inputs(delta), rows)
     norms, ours, our_seconds = delta.norm(dim=1).tolist(), [], 0.0
     for row, norm in zip(rows.split(1), norms, strict=True):
-        alike = ATTACKS["supervised"](cell.scene, cell.case.model_copy(update={"radius": norm}))
+        alike = Task(cell.context, cell.case.model_copy(update={"radius": norm}))
         found, seconds = timed(partial(alike.find, row))
         ours.append(float(cell.gains(alike, row, found.delta)))
         our_seconds += seconds

@@ -16,14 +16,14 @@ import pandas as pd
 import torch
 
 import vaeaudit
-from vaeaudit.auditing.summary import Sampling, alarms, spread_range, summarise
+from vaeaudit.auditing.summary import Sampling, derived, spread_range, summarise
+from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.cli.demo import IMAGES, MODEL
 from vaeaudit.detection.curves import separation
 from vaeaudit.detection.evaluation import evaluate
 from vaeaudit.gate.paired import Pairs, worsening
-from vaeaudit.gate.policy import Subject, Tolerance
-from vaeaudit.model.pipeline import infer
-from vaeaudit.result.catalog import AIMED_AT_THRESHOLD
+from vaeaudit.gate.policy import FigureKey, Tolerance
+from vaeaudit.model.passes import infer
 from vaeaudit.result.files import load_result
 from vaeaudit.stats.intervals import Design
 from vaeaudit.stats.ranking import threshold_at, threshold_range
@@ -61,8 +61,8 @@ class Population:
         self.cases = {}
         for summary in result.record.summaries:
             rows = result.rows(summary).fillna({"target": -1})
-            if summary.attack not in AIMED_AT_THRESHOLD:
-                rows = rows.assign(**alarms(rows, self.threshold))
+            if not ATTACKS[summary.attack].evades_alarm:
+                rows = rows.assign(**derived(rows, self.threshold))
             table = rows[
                 ["anomaly_score", "anomaly_score_before", *rows.columns.intersection(FIGURES)]
             ]
@@ -100,8 +100,8 @@ class Population:
             rows = table.iloc[at[inputs[reference], inputs[target] if targeted else -1]]
             rows = rows.assign(reference=reference, target=target, counted=True)
             rows["mean_shift"] /= spread
-            if case.attack not in AIMED_AT_THRESHOLD:
-                rows = rows.assign(**alarms(rows, threshold_at(calibration, FALSE_ALARM)))
+            if not ATTACKS[case.attack].evades_alarm:
+                rows = rows.assign(**derived(rows, threshold_at(calibration, FALSE_ALARM)))
             yield case, rows, sampling, normal
 
 
@@ -147,7 +147,7 @@ def gate_trial(population, random, size) -> Trial:
         now, before = (side[np.ix_(*picked)].ravel() for side in (whole[np.ix_(*near)], whole))
         pairs = Pairs(now, before, design.references, design.targets)
         for statistic in ("mean", "median", "worst"):
-            change = worsening(pairs, Subject("supervised", name, statistic), Tolerance(by="10%"))
+            change = worsening(pairs, FigureKey("supervised", name, statistic), Tolerance(by="10%"))
             yield (name, statistic), change, 0.0
 
 

@@ -37,6 +37,7 @@ def pick(folder: Path) -> tuple[float, float, float]:
     from vaeaudit.catalog.settings import Settings
     from vaeaudit.data.draw import draw
     from vaeaudit.model.adapter import Adapter
+    from vaeaudit.model.pipeline import Pipeline
 
     def peak() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT / 2**20
@@ -45,7 +46,7 @@ def pick(folder: Path) -> tuple[float, float, float]:
     adapter.input_shape = (3, SIDE, SIDE)
     before, start = peak(), time.perf_counter()
     draw(
-        input_spec(adapter),
+        Pipeline(adapter).spec,
         folder,
         Settings(),
         references=REFERENCES,

@@ -8,8 +8,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import timed
-from vaeaudit.model.pipeline import infer
-from vaeaudit.runtime.hardware import half_precision
+from vaeaudit.model.passes import infer
+from vaeaudit.runtime.hardware import in_bfloat16
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def floor_seconds(cell, passes, decodes, half):
             _bare_pass(cell, decodes, 1, gradient, False)
         flops[gradient] = counter.get_total_flops()
     total = sum(count * flops[gradient] for count, gradient, _ in passes)
-    return total / matrix_rate(cell.subject.device, torch.bfloat16 if half else torch.float32)
+    return total / matrix_rate(cell.pipeline.device, torch.bfloat16 if half else torch.float32)
 
 
 @cache
@@ -60,12 +60,12 @@ def matrix_rate(device, dtype):
 
 
 def _bare_pass(cell, decodes, count, gradient, half, winograd=True):
-    inputs = cell.scene.inputs
+    inputs = cell.context.clean.inputs
     x = inputs[torch.arange(count) % len(inputs)].requires_grad_(gradient)
-    kernels = cell.scene.winograd.in_use() if gradient and winograd else nullcontext()
+    kernels = cell.pipeline.winograd.in_use() if gradient and winograd else nullcontext()
     with torch.set_grad_enabled(gradient), kernels:
-        with half_precision(x.device, half):
-            inference = infer(cell.subject.adapter, x, cell.case.k_a)
+        with in_bfloat16(x.device, half):
+            inference = infer(cell.adapter, x, cell.case.k_a)
             code = inference.code()
             total = (inference.reconstruction() if decodes else code.mean + code.std).sum()
         if gradient:

@@ -21,9 +21,10 @@ from benchmarks.nvae_baseline import unfolded
 from benchmarks.nvae_random import CELEBA_64, write_checkpoint
 from benchmarks.timing import timed
 from vaeaudit.adapters.nvae import NVAE
-from vaeaudit.detection.scores import Sampler
+from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.model.codes import Code
-from vaeaudit.model.pipeline import infer
+from vaeaudit.model.passes import infer
+from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.runtime.batching import Batches
 from vaeaudit.runtime.hardware import has_native_bfloat16
 
@@ -48,12 +49,14 @@ def baseline_gradient(baseline: NVAE, x: Tensor) -> None:
 
 @torch.no_grad()
 def full_pass(adapter: NVAE, x: Tensor) -> None:
-    Sampler(adapter, 1, 0, Batches(1)).negative_elbo(x)
+    AnomalyScore(Pipeline(adapter), 1, 0, Batches(1)).negative_elbo(x)
 
 
 @torch.no_grad()
 def curve(adapter: NVAE, x: Tensor, *, half: bool) -> None:
-    Sampler(adapter, 1, 0, Batches(adapter.groups), half).negative_elbo(x, range(adapter.groups))
+    AnomalyScore(Pipeline(adapter), 1, 0, Batches(adapter.groups), bfloat16=half).negative_elbo(
+        x, range(adapter.groups)
+    )
 
 
 def median_seconds(jobs: dict[str, Callable[[], None]], repeats: int) -> dict[str, float]:

@@ -2,9 +2,6 @@
 
 import torch
 
-from vaeaudit.model.codes import skl
-from vaeaudit.model.pipeline import infer
-
 
 def _in_batches(attack, rows, batch, perturbed):
     with torch.enable_grad():
@@ -19,7 +16,7 @@ def auto_pgd(attack, rows, *, steps, batch, seed=0):
         unit = []
 
         def logits(x):
-            gain = attack.gain(x, part)
+            gain = attack.objective().gain(x, part)
             # Cross-entropy for class 0 is the second logit while that stays well above 0. Each
             # row's gain is put in units of its size at the random start, or of its limit.
             if not unit:
@@ -48,7 +45,7 @@ def foolbox_pgd(attack, rows, *, steps, batch, seed=0):
     def perturbed(x, part):
         class OnOurObjective(base):
             def get_loss_fn(self, model, labels):
-                return lambda x: eagerpy.astensor(attack.gain(x.raw, part).sum())
+                return lambda x: eagerpy.astensor(attack.objective().gain(x.raw, part).sum())
 
         # The usual rule for PGD's step. Foolbox's own default is weaker at these step counts.
         peer = OnOurObjective(steps=steps, rel_stepsize=2.5 / steps)
@@ -61,18 +58,18 @@ def foolbox_pgd(attack, rows, *, steps, batch, seed=0):
 def authors(attack, rows, *, steps=1000):
     """The paper's code for supervised attacks: one pair at a time, Adam on SKL + ‖ε‖₂, with no
     budget, no clipping, and the weights' gradients on."""
-    adapter, found = attack.scene.adapter, []
+    found = []
     adapter.requires_grad_(True)
     try:
         with torch.enable_grad():
             for row in rows.split(1):
-                x, target = attack.region(row).x, attack.codes[attack.target[row]]
+                x, target = attack.region(row).x, attack.target_code(row)
                 epsilon = torch.zeros_like(x, requires_grad=True)
                 optimizer = torch.optim.Adam([epsilon], lr=0.1)
                 for _ in range(steps):
                     optimizer.zero_grad()
-                    code = infer(adapter, x + epsilon, attack.case.k_a).code()
-                    (skl(code, target).sum() + epsilon.norm()).backward()
+                    code = attack.code(x + epsilon, row)
+                    (code.distance(target).sum() + epsilon.norm()).backward()
                     optimizer.step()
                 found.append(epsilon.detach().flatten(1))
     finally:

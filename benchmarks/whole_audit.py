@@ -21,7 +21,7 @@ from benchmarks import peers
 from benchmarks.cells import UNSEEN_SEED, cell
 from benchmarks.timing import timed, timed_program
 from vaeaudit.cli.demo import IMAGES, MODEL
-from vaeaudit.detection.detector import scorer_for
+from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.runtime.randomness import generator_for
 from vaeaudit.runtime.work import ResumableWork
 
@@ -32,8 +32,8 @@ SUPERVISED = [*RUN, "--attack", "supervised"]
 def speed(scratch):
     ours, memory = timed_program(*SUPERVISED, "--out", scratch / "speed")
     with cell("demo", attack="supervised") as ready:
-        rows = torch.arange(0, 500, 51, device=ready.subject.device)
-        theirs = 50 * timed(lambda: peers.authors(ready.attack(), rows))[1]
+        rows = torch.arange(0, 500, 51, device=ready.pipeline.device)
+        theirs = 50 * timed(lambda: peers.authors(ready.task(), rows))[1]
     print(f"500 pairs: {ours:.1f} s, {memory:.2f} GB; 1/{theirs / ours:.0f} of {theirs:.0f} s")
 
 
@@ -78,13 +78,18 @@ def kills(scratch):
 
 def scoring(_):
     with cell("demo", attack="noise", references=128, targets=1) as ready:
-        subject, scene = ready.subject, ready.scene
-        x, net, seed = scene.inputs, subject.adapter.net, scene.settings.seed
-        scorer = scorer_for(subject, scene.settings, scene.space, x, ResumableWork(subject.device))
+        adapter, clean, settings = ready.adapter, ready.context.clean, ready.context.settings
+        x, net, seed, work = (
+            clean.inputs,
+            adapter.net,
+            settings.seed,
+            ResumableWork(ready.pipeline.device),
+        )
+        scorer = AnomalyScore.chosen(ready.pipeline, settings, clean.space.scale, x, work)
         noise = torch.randn(128, 128, generator=generator_for(seed, "latents", 0)).to(x.device)
 
         def plain():
-            posterior = subject.adapter.encode(x)
+            posterior = adapter.encode(x)
             total = 0
             for draw in noise:
                 hidden = (posterior.loc + posterior.scale * draw)[:, :, None, None]
@@ -97,14 +102,14 @@ def scoring(_):
                     hidden, x, reduction="none"
                 )
                 total += cost.sum(dim=(1, 2, 3))
-            divergence = torch.distributions.kl_divergence(posterior, subject.adapter.prior())
+            divergence = torch.distributions.kl_divergence(posterior, adapter.prior())
             return total / len(noise) + divergence.sum(dim=1)
 
         turns = [(timed(plain), timed(lambda: scorer(x))) for _ in range(3)]
     (theirs, slow), (ours, fast) = (
         min(side, key=lambda run: run[1]) for side in zip(*turns, strict=True)
     )
-    precision = "bfloat16" if scorer.sampler.half else "float32"
+    precision = "bfloat16" if scorer.bfloat16 else "float32"
     gap = (ours / theirs - 1).abs().max()
     print(f"Scoring in {precision}: {slow / fast:.2f}× as fast, scores within {gap:.4%}")
 

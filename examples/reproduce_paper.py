@@ -31,7 +31,8 @@ from torch.distributions import kl_divergence
 from train_beta_vae import read_split, train
 
 import vaeaudit
-from vaeaudit.detection.scores import Sampler
+from vaeaudit.detection.scores import AnomalyScore
+from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.result.record import Estimate
 from vaeaudit.runtime.batching import Batches
 from vaeaudit.runtime.hardware import choose_device, has_native_bfloat16
@@ -43,7 +44,7 @@ TABLE_3 = {0.5: (234.9, 22.5), 1: (233.9, 15.1), 2: (235.5, 10.2), 4: (239, 6.8)
 RADII = (1, 6)
 NVAE = Path(__file__).with_name("fashion_small.pt")
 ELBO_SAMPLES = 2
-#: A Sampler gives all inputs the same noise, whose error would not average out over a test set.
+#: A score gives all inputs the same noise, whose error would not average out over a test set.
 IMAGES_PER_SEED = 10
 
 Results = Mapping[float, vaeaudit.Result]
@@ -61,9 +62,15 @@ def fit_to(adapter: vaeaudit.Adapter, x: Tensor, *, images: int, samples: int) -
     divergences, bounds, gaps = [], [], []
     for seed, part in enumerate(x.split(IMAGES_PER_SEED)):
         divergences.append(kl_divergence(adapter.encode(part), adapter.prior()).sum(dim=1))
-        bounds.append(Sampler(adapter, ELBO_SAMPLES, seed, batches, half).negative_elbo(part)[:, 0])
+        bounds.append(
+            AnomalyScore(
+                Pipeline(adapter), ELBO_SAMPLES, seed, batches, bfloat16=half
+            ).negative_elbo(part)[:, 0]
+        )
         if seed * IMAGES_PER_SEED < images:
-            tight = Sampler(adapter, samples, seed, batches, half).negative_log_likelihood(part)
+            tight = AnomalyScore(
+                Pipeline(adapter), samples, seed, batches, "log-px", bfloat16=half
+            )(part)
             gaps.append((bounds[-1] - tight).mean())
     bound, gap = torch.cat(bounds).mean().item(), torch.stack(gaps)
     return {

@@ -7,7 +7,8 @@ import torch
 
 import vaeaudit
 from vaeaudit.adapters.identity import weights_sha256
-from vaeaudit.detection.scores import Sampler
+from vaeaudit.detection.scores import AnomalyScore
+from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.runtime.batching import Batches
 
 STANDARD = {"prior.mu": torch.zeros(6), "prior.log_var": torch.zeros(6)}
@@ -33,7 +34,9 @@ def test_another_gaussian_prior_changes_the_elbo_by_its_kl(load):
     moved = load({"prior.mu": torch.full((6,), 3.0), "prior.log_var": torch.full((6,), 4.0).log()})
 
     with torch.no_grad():
-        before, after = (Sampler(m, 2, 0, Batches(4)).negative_elbo(x) for m in (plain, moved))
+        before, after = (
+            AnomalyScore(Pipeline(m), 2, 0, Batches(4)).negative_elbo(x) for m in (plain, moved)
+        )
         q = plain.encode(x)
 
     gain = math.log(2) + (q.variance + (q.mean - 3) ** 2) / 8 - (q.variance + q.mean**2) / 2

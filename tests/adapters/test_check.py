@@ -10,6 +10,7 @@ from tests.models import LinearVAE, TwoGroupVAE
 from vaeaudit.auditing.adapter_check import examine
 from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.model.interface import require_interface
+from vaeaudit.model.pipeline import Pipeline
 
 IMAGES = torch.rand(32, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 
@@ -161,7 +162,8 @@ def test_a_recurrent_encoder_with_dropout_layers_is_checked_in_eval_mode_and_lef
 def test_the_interface_check_costs_one_batch_and_leaves_values_to_the_audit(name):
     faulty, batches = MISTAKES[name][0], []
 
-    require_interface(changed(encode=lambda x: batches.append(len(x)) or faulty.encode(x)))
+    adapter = changed(encode=lambda x: batches.append(len(x)) or faulty.encode(x))
+    require_interface(adapter, Pipeline(adapter))
 
     assert batches == [2]
 

@@ -4,9 +4,10 @@ from torch.distributions import Normal
 
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
+from vaeaudit.catalog import tuning
+from vaeaudit.catalog.tuning import StepSchedule
 from vaeaudit.cli.demo import IMAGES, MODEL
-from vaeaudit.search.old_latent import Unsupervised
-from vaeaudit.search.schedules import StepSchedule
+from vaeaudit.search.task import Task
 
 
 def failed_checks(model, **settings):
@@ -87,6 +88,6 @@ def test_a_search_that_stops_early_is_mended(monkeypatch):
         return record.summaries[0].figures["omega"].mean, status
 
     best, _ = omega_and_status()
-    monkeypatch.setattr(Unsupervised, "choose_pace", lambda self: StepSchedule(tolerance=10))
-    monkeypatch.setattr(Unsupervised, "start", lambda self, rows: self.noise(rows, "start"))
+    monkeypatch.setattr(tuning, "AWAY", StepSchedule(tolerance=10))
+    monkeypatch.setattr(Task, "steepest_starts", lambda self, rows: self.noise(rows, "start"))
     assert omega_and_status() == (pytest.approx(best, rel=0.05), "mended")

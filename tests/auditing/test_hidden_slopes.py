@@ -80,6 +80,20 @@ HIDDEN = {
     "bump": (lambda x: torch.exp(-50 * (x[PIXEL] - 0.6) ** 2 * (x[PIXEL] < 0.6)), "lt"),
     "steep power": (lambda x: (1.6 * x[PIXEL]).clamp_max(1) ** 12, "clamp_max"),
 }
+#: The same, for a projection of the whole top row, which no few values can drive far enough.
+GATES = {
+    "cubed without a gradient": torch.no_grad()(lambda p: p**3),
+    "cubed": lambda p: p**9,
+    "table": lambda p: torch.tensor([0.0, 1.0])[(p > 0.7).long()],
+    "router": lambda p: torch.stack([0.7 + 0 * p, p]).argmax(dim=0).float(),
+    "median": lambda p: 3 * torch.stack([p, 0 * p + 0.7, 0 * p + 9]).median(dim=0).values - 2.1,
+    "dead GELU": lambda p: functional.gelu(40 * (p - 0.7)) / 12,
+    "softmax": lambda p: torch.stack([0 * p, 80 * (p - 0.7)]).softmax(dim=0)[1],
+}
+HIDDEN |= {
+    name: (lambda x, gate=gate: gate(x.flatten(1) @ PATTERN.flatten()), "")
+    for name, gate in GATES.items()
+}
 HARMLESS = {
     "stabilising maximum": lambda x: (
         (x - (top := x.amax(dim=(2, 3), keepdim=True).detach())).exp().log() + top

@@ -1,16 +1,18 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.distributions import Laplace, Normal, kl_divergence
 
 from tests.models import LinearVAE, TwoGroupVAE
-from vaeaudit.detection.scores import Sampler
+from vaeaudit.detection.scores import AnomalyScore
+from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.runtime.batching import Batches
 
 
 def sampler(model, samples=4000, batch=5000):
-    return Sampler(model, samples, 0, Batches(batch))
+    return AnomalyScore(Pipeline(model), samples, 0, Batches(batch))
 
 
 class WideVAE(LinearVAE):
@@ -26,7 +28,7 @@ def test_with_the_exact_posterior_both_scores_are_the_marginal_likelihood(model)
     x = model.data(5)
     expected = -model.marginal().log_prob(x)
     torch.testing.assert_close(sampler(model).negative_elbo(x)[:, 0], expected, atol=0.1, rtol=0)
-    torch.testing.assert_close(sampler(model, 3).negative_log_likelihood(x), expected)
+    torch.testing.assert_close(replace(sampler(model, 3), name="log-px")(x), expected)
 
 
 def test_with_a_wrong_posterior_the_elbo_is_short_by_its_kl_and_importance_sampling_is_not():
@@ -47,7 +49,7 @@ def test_a_decoder_that_gives_a_mean_is_a_gaussian_of_variance_one_half():
     model = MeanOnly(sigma=math.sqrt(0.5))
     x = model.data(5)
     expected = -model.marginal().log_prob(x)
-    torch.testing.assert_close(sampler(model, 3).negative_log_likelihood(x), expected)
+    torch.testing.assert_close(replace(sampler(model, 3), name="log-px")(x), expected)
 
 
 def test_a_prior_that_is_not_gaussian_has_its_kl_sampled():

@@ -7,7 +7,8 @@ from tests.nvae.pairs import FASHION, REFERENCE, assert_matches
 from vaeaudit.adapters.nvae import NVAE
 from vaeaudit.adapters.nvae.cells import Cell
 from vaeaudit.adapters.nvae.likelihoods import LogisticMixture
-from vaeaudit.model.pipeline import flat, infer
+from vaeaudit.model.passes import infer
+from vaeaudit.runtime.batching import flat
 
 
 def seeded(seed=0):

@@ -18,7 +18,7 @@ from vaeaudit.adapters.nvae.layers import stored_shapes
 from vaeaudit.adapters.nvae.network import Network
 from vaeaudit.adapters.registry import load_adapter
 from vaeaudit.errors import InputError
-from vaeaudit.model.pipeline import infer
+from vaeaudit.model.passes import infer
 
 ORIGINAL = REFERENCE / "d_cifar_normal.pt"
 TINY = CELEBA_64 | {

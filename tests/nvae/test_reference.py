@@ -8,7 +8,8 @@ from torch.distributions import kl_divergence
 from tests.nvae.pairs import FASHION, REFERENCE, assert_matches
 from vaeaudit.adapters.nvae import NVAE
 from vaeaudit.adapters.nvae.likelihoods import LogisticMixture
-from vaeaudit.model.pipeline import flat, infer
+from vaeaudit.model.passes import infer
+from vaeaudit.runtime.batching import flat
 
 NAMES = [
     "a_mnist",

@@ -7,7 +7,7 @@ from scipy.optimize import brentq, lsq_linear
 
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
-from vaeaudit.search.context import SHARP
+from vaeaudit.catalog.tuning import SHARP
 
 
 def audited(model, **settings):

@@ -4,25 +4,27 @@ import pytest
 import torch
 from torch import nn
 
+from vaeaudit.catalog.tuning import StepSchedule
 from vaeaudit.data.inputs import Space
 from vaeaudit.runtime.batching import Batches
 from vaeaudit.runtime.winograd import Winograd
-from vaeaudit.search.ascent import search
+from vaeaudit.search.ascent import _next_size, ascend
 from vaeaudit.search.objective import Objective
-from vaeaudit.search.schedules import StepSchedule
 from vaeaudit.search.threat import L2, Linf
 
 ROWS, VALUES = 20, 30
 
 
-def climbed(gain, norm, pace, steps=200):
+def climbed(gain, norm, schedule, steps=200):
     """Search the ball of radius 1 around 0, which no valid range cuts."""
     wide = torch.full((VALUES,), 10.0)
     space = Space(low=-wide, high=wide, scale=wide / 10, frozen=wide < 0, features=None)
     region = norm.around(torch.zeros(ROWS, VALUES), space, 1.0)
     objective, rows = Objective(gain, Batches(ROWS), Winograd(nn.Identity())), torch.arange(ROWS)
     start = torch.zeros(ROWS, VALUES)
-    return search(objective, region, rows, start, steps=torch.full_like(rows, steps), pace=pace)
+    return ascend(
+        objective, region, rows, start, steps=torch.full_like(rows, steps), schedule=schedule
+    )
 
 
 def random(*shape):
@@ -34,8 +36,8 @@ def test_a_plane_is_climbed_to_its_dual_norm_and_left_early(norm, dual):
     slopes = random(VALUES)
 
     found, patient = (
-        climbed(lambda x, rows: (x * slopes[rows]).sum(dim=1), norm, pace)
-        for pace in (StepSchedule(), StepSchedule(promise=-1))
+        climbed(lambda x, rows: (x * slopes[rows]).sum(dim=1), norm, schedule)
+        for schedule in (StepSchedule(), StepSchedule(promise=-1))
     )
 
     torch.testing.assert_close(found.gain, slopes.norm(dual, dim=1), rtol=1e-3, atol=0)
@@ -70,8 +72,8 @@ def test_annealing_gets_further_on_a_rough_objective():
 
 
 def test_annealing_fits_itself_into_a_low_cap():
-    pace, caps = StepSchedule(annealing=100), torch.tensor([10, 20, 100, 500])
+    schedule, caps = StepSchedule(annealing=100), torch.tensor([10, 20, 100, 500])
 
-    sizes = pace.next_size(torch.ones(4), torch.ones(4, dtype=torch.bool), 10, caps)
+    sizes = _next_size(schedule, torch.ones(4), torch.ones(4, dtype=torch.bool), 10, caps)
 
     assert sizes[0] < 0.05 and sizes[1] == pytest.approx(0.52) and sizes[2] == sizes[3] > 0.95

@@ -19,7 +19,15 @@ from vaeaudit.detection.curves import curve_table
 from vaeaudit.model.observation import Observation
 from vaeaudit.result import Result
 from vaeaudit.result.files import WHOLE_NUMBERS
-from vaeaudit.result.record import CheckResult, Clean, DataInfo, InputInfo, ModelInfo, Record
+from vaeaudit.result.record import (
+    CheckResult,
+    Clean,
+    DataInfo,
+    InputInfo,
+    ModelInfo,
+    Record,
+    StoredSettings,
+)
 
 #: A latent is active if its mean varies by more than this over inputs (Burda et al. 2016).
 ACTIVE_VARIANCE = 0.01
@@ -49,7 +57,7 @@ def assemble(
         audit_id=store.audit_id if store else None,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         command=command,
-        settings=auditor.settings,
+        settings=StoredSettings.model_validate(auditor.settings),
         model=model,
         data=DataInfo(
             name=draw.name,

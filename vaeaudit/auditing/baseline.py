@@ -43,7 +43,9 @@ _NEW_BASELINE = "If the change is meant, audit with --data alone and make that t
 def settings_like(baseline: Result, given: dict[str, Any]) -> Settings:
     """Return the baseline's settings with `given` on top, if that still makes a fair test."""
     stored = baseline.record.settings
-    settings = validated(Settings, stored.model_dump(exclude=_LOCAL) | given)
+    settings = validated(
+        Settings, stored.model_dump(include=set(Settings.model_fields) - _LOCAL) | given
+    )
     for name in _OF_THE_INPUTS:
         if getattr(settings, name) != getattr(stored, name):
             flag = "--" + name.replace("_", "-")
@@ -51,7 +53,7 @@ def settings_like(baseline: Result, given: dict[str, Any]) -> Settings:
                 f"{flag} differs from the baseline's, whose stored inputs are reused. Drop it."
             )
     require_same_budget(settings, stored)
-    require_same_effort(settings, stored)
+    require_same_effort(settings, stored, baseline.record.attack)
     return settings
 
 

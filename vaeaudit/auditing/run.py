@@ -30,7 +30,6 @@ from vaeaudit.model.adapter import Adapter
 from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.model.setup import set_up
 from vaeaudit.result import Result, load_result
-from vaeaudit.result.files import save_result
 from vaeaudit.result.record import SEARCH_VERSION, ModelInfo
 from vaeaudit.runtime.progress import Progress, ProgressTracker
 from vaeaudit.runtime.ranks import Ranks
@@ -148,7 +147,7 @@ class Job:
         if not self.baseline:
             drawn = _draw(pipeline.spec, settings, self.data, self.anomalies)
             return drawn, read_originals(pipeline.spec, drawn)
-        as_before = partial(_draw, pipeline.spec, self.baseline.record.settings)
+        as_before = partial(_draw, pipeline.spec, settings_like(self.baseline, {}))
         drawn, originals = draw_like(self.baseline, pipeline, self.data, self.anomalies, as_before)
         lacks_targets = _any(settings, "targeted") and not drawn.targets.names
         if lacks_targets or (_any(settings, "on_anomalies") and not drawn.anomalies):
@@ -232,6 +231,6 @@ def _fingerprint(
 
 def _saved(result: Result, store: Store) -> Path:
     try:
-        return save_result(result, store.folder, checked=True)
+        return result.save(store.folder, checked=True)
     except InputError as error:
         raise Unfinished(str(error)) from error

@@ -22,6 +22,7 @@ from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.errors import InputError, Unfinished
 from vaeaudit.model.adapter import Adapter
 from vaeaudit.model.setup import set_up
+from vaeaudit.result.record import StoredSettings
 from vaeaudit.result.scoring import Evaluation, Scores, Scoring
 from vaeaudit.runtime.progress import Progress
 from vaeaudit.runtime.work import ResumableWork
@@ -109,8 +110,8 @@ def score(
     highest = table.nlargest(_HIGHEST, "score").dropna(subset="score")
     record = Scoring(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        settings=chosen.model_copy(
-            update={"anomaly_samples": detector.samples, "calibration": count}
+        settings=StoredSettings.model_validate(
+            chosen.model_dump() | {"anomaly_samples": detector.samples, "calibration": count}
         ),
         model=model,
         data=normal.name if normal else None,

@@ -43,4 +43,8 @@ def model_checks(trial: Trial) -> Iterator[CheckResult]:
         if check.passed:
             with suppress(NotChecked):
                 fault = check.test(trial)
-                yield CheckResult(name=check.name, status="failed" if fault else "passed", detail=fault or check.passed)
+                yield CheckResult(
+                    name=check.name,
+                    status="failed" if fault else "passed",
+                    detail=fault or check.passed,
+                )

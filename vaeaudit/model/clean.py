@@ -52,7 +52,9 @@ class CleanPass:
             pipeline,
             on_device(space, pipeline.device),
             inputs,
-            references, targets, anomalies,
+            references,
+            targets,
+            anomalies,
             codes=Code.joined(codes),
             reconstructions={k: decoded[str(k)] for k in depths},
         )

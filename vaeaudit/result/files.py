@@ -26,9 +26,6 @@ WHOLE_NUMBERS = {"target": "Int64", "start": "Int64"}
 _AGAIN = "Copy the whole result folder again, or repeat the run."
 
 
-save_result = Result.save
-
-
 def load_result(path: str | os.PathLike[str]) -> Result:
     """Read a result folder, given as such or by its report.json, and verify all its files."""
     folder = Path(path).parent if Path(path).name == REPORT else Path(path)
