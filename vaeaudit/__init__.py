@@ -22,34 +22,23 @@ _HOMES = {
     "read_weights": "adapters.weights",
     "score": "auditing.scoring",
 }
-__all__ = [
-    "Adapter",
-    "AdapterError",
-    "InputError",
-    "Result",
-    "Unfinished",
-    "audit",
-    "check_adapter",
-    "load_adapter",
-    "load_result",
-    "load_weights",
-    "read_checkpoint",
-    "read_config",
-    "read_weights",
-    "score",
-]
-
 if TYPE_CHECKING:
-    from vaeaudit.adapters.checkpoint import read_checkpoint
-    from vaeaudit.adapters.config import read_config
-    from vaeaudit.adapters.registry import load_adapter
-    from vaeaudit.adapters.weights import load_weights, read_weights
-    from vaeaudit.auditing.adapter_check import check_adapter
-    from vaeaudit.auditing.run import audit
-    from vaeaudit.auditing.scoring import score
-    from vaeaudit.errors import AdapterError, InputError, Unfinished
-    from vaeaudit.model.adapter import Adapter
-    from vaeaudit.result import Result, load_result
+    from vaeaudit.adapters.checkpoint import read_checkpoint as read_checkpoint
+    from vaeaudit.adapters.config import read_config as read_config
+    from vaeaudit.adapters.registry import load_adapter as load_adapter
+    from vaeaudit.adapters.weights import load_weights as load_weights
+    from vaeaudit.adapters.weights import read_weights as read_weights
+    from vaeaudit.auditing.adapter_check import check_adapter as check_adapter
+    from vaeaudit.auditing.run import audit as audit
+    from vaeaudit.auditing.scoring import score as score
+    from vaeaudit.errors import AdapterError as AdapterError
+    from vaeaudit.errors import InputError as InputError
+    from vaeaudit.errors import Unfinished as Unfinished
+    from vaeaudit.model.adapter import Adapter as Adapter
+    from vaeaudit.result import Result as Result
+    from vaeaudit.result import load_result as load_result
+else:
+    __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -4,20 +4,25 @@ import shlex
 from typing import Any
 
 
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def spelt(value: Any) -> str:
+    """Return `value` as it is written after a flag."""
+    if isinstance(value, dict):
+        value = [f"{key}={':'.join(map(spelt, limits))}" for key, limits in value.items()]
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return "" if value is None else str(value)
+
+
 def command_line(options: dict[str, Any]) -> str:
     """Return the `vaeaudit run` command that has these options."""
     words = ["vaeaudit", "run"]
     for name, value in options.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, dict):
-            ranges = {
-                key: ":".join("" if n is None else str(n) for n in value[key]) for key in value
-            }
-            value = [f"{feature}={limits}" for feature, limits in ranges.items()]
         if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        elif isinstance(value, list | tuple):
-            words += [f"--{flag}", ",".join(map(str, value))] if value else []
-        elif value is not None:
-            words += [f"--{flag}", str(value)]
+            words.append(flag_of(name if value else f"no_{name}"))
+        elif text := spelt(value):
+            words += [flag_of(name), text]
     return shlex.join(words)

@@ -2,16 +2,13 @@
 the model; the result records what was chosen."""
 
 import re
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from vaeaudit.catalog.option import AUDITED, DETECTOR, MACHINE, SEARCH, THREAT, Option, Options
+from vaeaudit.catalog.registry import ATTACKS
 
 MAX_INPUTS = 100_000
 MAX_STEPS = 100_000
@@ -72,48 +69,76 @@ def _ranges(value: Any) -> Any:
     return ranges
 
 
+def attacks_that(trait: str) -> tuple[str, ...]:
+    return tuple(name for name in _CHOOSABLE if getattr(ATTACKS[name], trait))
+
+
+# A control on anomalies runs only beside the attack that it is held against.
+_CHOOSABLE = tuple(name for name, a in ATTACKS.items() if not (a.is_control and a.on_anomalies))
+_ANY_CASE, _LISTED = BeforeValidator(_lower), BeforeValidator(_listed)
+
 Number = Annotated[float, BeforeValidator(_fraction), Field(allow_inf_nan=False)]
 Radius = Annotated[Number, Field(ge=0, le=MAX_RADIUS)]
 Count = Annotated[int, Field(ge=1, le=MAX_INPUTS)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Attack = Annotated[
-    Literal["supervised", "unsupervised", "output", "stealth", "conceal", "noise"],
-    BeforeValidator(_lower),
-]
-Norm = Annotated[Literal["l2", "linf"], BeforeValidator(_lower)]
+Names = Annotated[tuple[str, ...], _LISTED]
+Attack = Annotated[Literal[_CHOOSABLE], _ANY_CASE]  # type: ignore[valid-type]
+Norm = Annotated[Literal["l2", "linf"], _ANY_CASE]
+
+_OfInputs = partial(Option, chooses_inputs=True)
 
 
-class DataSettings(BaseModel):
+class DataSettings(Options):
     """How a table or a series becomes inputs."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-    label_column: str | None = None
-    #: Labels of the inputs that are not anomalies.
-    normal_label: Annotated[Names, BeforeValidator(_spelt)] = ()
-    ignore: Names = ()
-    frozen: Names = ()
+    label_column: Annotated[str | None, _OfInputs(AUDITED, "NAME", "The column of labels.")] = None
+    normal_label: Annotated[
+        Names, BeforeValidator(_spelt), _OfInputs(DETECTOR, "A,B", "The labels that mean normal.")
+    ] = ()
+    ignore: Annotated[Names, _OfInputs(AUDITED, "A,B", "Columns that are not features.")] = ()
+    frozen: Annotated[Names, _OfInputs(THREAT, "A,B", "Features that no attacker can change.")] = ()
     #: Feature name, or `*` for all, to (low, high). None leaves that side open.
-    bounds: Annotated[dict[str, tuple[Number | None, Number | None]], BeforeValidator(_ranges)] = {}
-    window: Count | None = None
-    stride: Count | None = None
+    bounds: Annotated[
+        dict[str, tuple[Number | None, Number | None]],
+        BeforeValidator(_ranges),
+        _OfInputs(THREAT, "RANGES", "Valid ranges: age=0:120,weight=0:"),
+    ] = Field(default={})
+    window: Annotated[Count | None, _OfInputs(AUDITED, "N", "Rows in one input.")] = None
+    stride: Annotated[Count | None, _OfInputs(AUDITED, "N", "Rows to the next window.")] = None
 
 
 class ScoreSettings(DataSettings):
     """What scoring needs: the detector, and where it runs."""
 
-    score: Annotated[str, BeforeValidator(_lower), AfterValidator(_score_name)] = "elbo"
-    #: How to read a decoder that gives only a mean.
-    likelihood: Annotated[Literal["gaussian", "bernoulli"], BeforeValidator(_lower)] | None = None
-    threshold: Number | None = None
-    false_alarm: Annotated[Number, Field(gt=0, lt=1)] = 0.05
-    anomaly_samples: Count | None = None
-    calibration: Annotated[int, Field(ge=0, le=MAX_INPUTS)] | None = None
-    seed: Seed = 0
-    device: str = "auto"
-    batch_size: Count | None = None
-    precision: Literal["auto", "float32"] = "auto"
+    score: Annotated[
+        Annotated[str, _ANY_CASE, AfterValidator(_score_name)],
+        Option(DETECTOR, "NAME", "elbo, log-px, reconstruction, skip-K or adapter."),
+    ] = "elbo"
+    likelihood: Annotated[
+        Annotated[Literal["gaussian", "bernoulli"], _ANY_CASE] | None,
+        Option(DETECTOR, "NAME", "The loss of a decoder that gives a mean."),
+    ] = None
+    threshold: Annotated[
+        Number | None, Option(DETECTOR, "X", "Your own alarm level. Needs --score.")
+    ] = None
+    false_alarm: Annotated[
+        Number, Field(gt=0, lt=1), Option(DETECTOR, "RATE", "Share of normal inputs that alarm.")
+    ] = 0.05
+    anomaly_samples: Annotated[
+        Count | None, Option(DETECTOR, "N", "Posterior samples a score. Default: by model size.")
+    ] = None
+    calibration: Annotated[
+        Annotated[int, Field(ge=0, le=MAX_INPUTS)] | None,
+        _OfInputs(DETECTOR, "N", "Inputs that set the threshold. Default: by model size."),
+    ] = None
+    seed: Annotated[Seed, _OfInputs(AUDITED, "N", "Chooses the inputs and the scores' noise.")] = 0
+    device: Annotated[str, Option(MACHINE, "NAME", "cpu, cuda or cuda:N.", local=True)] = "auto"
+    batch_size: Annotated[
+        Count | None, Option(MACHINE, "N", "Default: fits cache and memory.", local=True)
+    ] = None
+    precision: Annotated[
+        Literal["auto", "float32"], Option(MACHINE, "NAME", "auto uses bfloat16 where harmless.")
+    ] = "auto"
 
     @model_validator(mode="after")
     def _threshold_names_its_score(self) -> Self:
@@ -128,32 +153,44 @@ class ScoreSettings(DataSettings):
 class Settings(ScoreSettings):
     """The settings of `vaeaudit run` and `vaeaudit.audit`."""
 
-    attack: Annotated[tuple[Attack, ...], BeforeValidator(_listed), AfterValidator(_distinct)] = (
-        "supervised",
-        "unsupervised",
-        "output",
-    )
-    norm: Norm = "l2"
-    radius: (
-        Annotated[tuple[Radius, ...], BeforeValidator(_listed), AfterValidator(_ascending)] | None
-    ) = None
-    k_a: Annotated[tuple[int, ...], BeforeValidator(_listed), AfterValidator(_ascending)] | None = (
-        None
-    )
-    references: Count | None = None
-    targets: Count | None = None
-    #: Starts of the unsupervised attack for each reference.
-    starts: Annotated[int, Field(ge=1, le=64)] = 6
-    refine: bool = True
-    #: Most steps that the search may take for one sample.
-    steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] | None = None
-    search_seed: Seed = 0
-    anomaly: bool = True
+    attack: Annotated[
+        tuple[Attack, ...],
+        _LISTED,
+        AfterValidator(_distinct),
+        Option(THREAT, "A,B", "Attacks."),
+    ] = attacks_that("default")
+    norm: Annotated[Norm, Option(THREAT, "NAME", "How a change is measured.")] = "l2"
+    radius: Annotated[
+        Annotated[tuple[Radius, ...], _LISTED, AfterValidator(_ascending)] | None,
+        Option(THREAT, "R,S", "Budgets. Default: l2 1 (more on large inputs), linf 8/255."),
+    ] = None
+    k_a: Annotated[
+        Annotated[tuple[int, ...], _LISTED, AfterValidator(_ascending)] | None,
+        Option(THREAT, "K,L", "Top latent groups to attack. Default: up to 4."),
+    ] = None
+    references: Annotated[
+        Count | None, _OfInputs(SEARCH, "N", "Inputs to attack. Default: 50; 15 for larger models.")
+    ] = None
+    targets: Annotated[
+        Count | None, _OfInputs(SEARCH, "N", "Targets for each. Default: 10; 3 for larger models.")
+    ] = None
+    starts: Annotated[
+        Annotated[int, Field(ge=1, le=64)],
+        Option(SEARCH, "N", f"Starts of {', '.join(attacks_that('rival_starts'))} for each input."),
+    ] = 6
+    refine: Annotated[bool, Option(SEARCH, "", "Search on from the paper's eq. 4.")] = True
+    steps: Annotated[
+        Annotated[int, Field(ge=1, le=MAX_STEPS)] | None,
+        Option(SEARCH, "N", "Cap on an input's steps. Default: by model size."),
+    ] = None
+    search_seed: Annotated[Seed, Option(SEARCH, "N", "Seeds the starts and the controls.")] = 0
+    anomaly: Annotated[bool, Option(DETECTOR, "", "Compute anomaly scores.")] = True
 
     @model_validator(mode="after")
     def _detector_attacks_have_a_detector(self) -> Self:
-        if not self.anomaly and {"stealth", "conceal"} & set(self.attack):
-            raise ValueError("stealth and conceal attack the anomaly score. Drop --no-anomaly.")
+        needy = attacks_that("needs_alarm")
+        if not self.anomaly and set(needy) & set(self.attack):
+            raise ValueError(f"{' and '.join(needy)} attack the anomaly score. Drop --no-anomaly.")
         return self
 
 

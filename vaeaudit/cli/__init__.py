@@ -1,5 +1,3 @@
 """The command line. Each command has a thin module that imports heavy packages only when run."""
 
-from vaeaudit.cli.app import main
-
-__all__ = ["main"]
+from vaeaudit.cli.app import main as main

@@ -9,17 +9,16 @@ from typing import Annotated
 
 import typer
 
-from vaeaudit.cli import options
-from vaeaudit.cli.exits import Exit, guarded
-from vaeaudit.cli.repeats import Command
+from vaeaudit.catalog.settings import DataSettings
+from vaeaudit.cli.exits import Exit
+from vaeaudit.cli.options import InputOptions
 from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
 
-adapter_app = typer.Typer(help="List, write and check adapters.", no_args_is_help=True)
+
+class CheckOptions(DataSettings, InputOptions): ...
 
 
-@adapter_app.command("list")
-@guarded
 def list_adapters() -> None:
     """Show the bundled adapters and the installed plugins, and whether each one loads."""
     from vaeaudit.adapters.registry import bundled_plugins, installed_plugins
@@ -32,8 +31,6 @@ def list_adapters() -> None:
         _show(f"{plugin.name} ({plugin.package})", about)
 
 
-@adapter_app.command(cls=Command)
-@guarded
 def new(
     name: Annotated[str, typer.Argument(help="What --adapter will take, such as my-vae.")],
     out: Annotated[Path | None, typer.Option(help="The folder to create. Default: NAME.")] = None,
@@ -53,43 +50,13 @@ def new(
     print(f"    vaeaudit adapter check --adapter {plugin} --model CHECKPOINT --data INPUTS")
 
 
-@adapter_app.command(cls=Command)
-@guarded
-def check(
-    model: options.Model = None,
-    adapter: options.AdapterName = None,
-    size: options.Size = None,
-    trust_pickle: options.TrustPickle = None,
-    weights: options.Weights = None,
-    data: options.Data = None,
-    label_column: options.LabelColumn = None,
-    ignore: options.Ignore = None,
-    frozen: options.Frozen = None,
-    bounds: options.Bounds = None,
-    window: options.Window = None,
-    stride: options.Stride = None,
-) -> Exit:
+def check(options: CheckOptions) -> Exit:
     """Look for the usual mistakes in an adapter. Exits 2 if there is one."""
-    if model is None:
+    if options.model is None:
         raise InputError("There is no model to check. Add --model.")
-    from vaeaudit.adapters.registry import load_adapter
     from vaeaudit.auditing.adapter_check import examine
-    from vaeaudit.catalog.settings import DataSettings
-    from vaeaudit.common.validation import validated
 
-    flags = {
-        "label_column": label_column,
-        "ignore": ignore,
-        "frozen": frozen,
-        "bounds": bounds,
-        "window": window,
-        "stride": stride,
-    }
-    settings = validated(DataSettings, {k: v for k, v in flags.items() if v is not None})
-    loaded = load_adapter(
-        model, adapter, size=size, trust_pickle=bool(trust_pickle), weights=weights
-    )
-    findings = examine(loaded, data, settings)
+    findings = examine(options.load(), options.data, DataSettings(**options.given(DataSettings)))
     for finding in findings:
         outcome = "FAILED" if finding.outcome == "failed" else finding.outcome
         _show(f"{outcome:8}{finding.check}", finding.message, indent=8)

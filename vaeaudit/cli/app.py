@@ -2,40 +2,39 @@
 
 import signal
 import sys
-from collections.abc import Callable
-from typing import Annotated
 
 import typer
 
 from vaeaudit import __version__
-from vaeaudit.cli.adapter import adapter_app
+from vaeaudit.cli import adapter
 from vaeaudit.cli.allocator import keep_freed_memory
+from vaeaudit.cli.auditing import run
+from vaeaudit.cli.commands import Group, add_commands
 from vaeaudit.cli.compare import compare
 from vaeaudit.cli.demo import demo
-from vaeaudit.cli.exits import Exit, guarded
+from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.gate import gate
 from vaeaudit.cli.policy import policy
-from vaeaudit.cli.repeats import Command
 from vaeaudit.cli.report import report
-from vaeaudit.cli.run import run
 from vaeaudit.cli.score import score
 from vaeaudit.cli.streams import protect_streams
-from vaeaudit.cli.verdict_files import Judging
 
 app = typer.Typer(
+    cls=Group,
     help="Find out how easily a variational auto-encoder is fooled.",
     epilog="Exit codes: 0 done or passed, 1 gate failed, 2 bad input, 3 inconclusive.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_COMMANDS: list[Callable[..., Exit | None]] = [demo, run, score, gate, policy, compare, report]
-for command in _COMMANDS:
-    app.command(cls=Judging if command in (run, gate) else Command)(guarded(command))
-app.add_typer(adapter_app, name="adapter")
+add_commands(app, demo=demo, run=run, score=score, gate=gate)
+add_commands(app, policy=policy, compare=compare, report=report)
+_adapters = typer.Typer(cls=Group, help="List, write and check adapters.", no_args_is_help=True)
+add_commands(_adapters, list=adapter.list_adapters, new=adapter.new, check=adapter.check)
+app.add_typer(_adapters, name="adapter")
 
 
-def _show_version(wanted: bool) -> None:
+def _version(wanted: bool) -> None:
     if wanted:
         print(f"vaeaudit {__version__}")
         raise typer.Exit
@@ -43,11 +42,8 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
-    ] = False,
-) -> None:
-    pass
+    version: bool = typer.Option(False, "--version", help="Show the version.", callback=_version),
+) -> None: ...
 
 
 def main() -> None:

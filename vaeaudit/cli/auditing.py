@@ -1,57 +1,52 @@
-"""What `run` and `demo` do with their options."""
+"""`vaeaudit run`: audit a model. `demo` does the same with options of its own."""
 
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+from vaeaudit.catalog.command import command_line
+from vaeaudit.catalog.settings import Settings
 from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.gate import deliver
-from vaeaudit.cli.verdict_files import claim
+from vaeaudit.cli.options import RESULTS, RunOptions
 from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
+from vaeaudit.gate.judge import judge, require_real_inputs
+from vaeaudit.gate.policy import Policy
+from vaeaudit.gate.verdict import Verdict
+from vaeaudit.result import Result
+from vaeaudit.result.comparable import require_current
+from vaeaudit.result.export import MARKDOWN, PAGE
+from vaeaudit.result.folder import REPORT_PAGE
+from vaeaudit.result.record import SEARCH_VERSION
 
-if TYPE_CHECKING:
-    from vaeaudit.cli.config import RunOptions
-    from vaeaudit.gate.policy import Policy
-    from vaeaudit.result import Result
 
-RESULTS = Path("vaeaudit-results")
+def run(options: RunOptions) -> Exit:
+    """Attack a model, print the report and write the result folder."""
+    return run_audit(options)
 
 
-def run_audit(given: dict[str, Any], command: str | None = None) -> Exit:
+def run_audit(chosen: RunOptions, command: str | None = None) -> Exit:
     """Do what `vaeaudit run` does with these options."""
-    from vaeaudit.catalog.command import command_line
-    from vaeaudit.cli.config import RunOptions
-    from vaeaudit.common.validation import validated
-    from vaeaudit.gate.judge import require_real_inputs
-    from vaeaudit.gate.policy import load_policy
-    from vaeaudit.result import load_result
-
-    chosen = validated(RunOptions, given)
-    claim(junit=chosen.junit, markdown=chosen.markdown)
-    policy = load_policy(chosen.policy) if chosen.policy else None
-    baseline = load_result(chosen.baseline) if chosen.baseline else None
+    if chosen.model is None:
+        raise InputError("Say which model to audit with --model, or try `vaeaudit demo`.")
+    policy, baseline = chosen.open_gate()
     if chosen.junit and not (policy or baseline):
         raise InputError("--junit writes a gate's verdict. Add --policy or --baseline.")
     if policy:
-        require_real_inputs(
-            generated=baseline.record.data.generated if baseline else not chosen.data
-        )
+        generated = baseline.record.data.generated if baseline else not chosen.data
+        require_real_inputs(generated=generated)
     if chosen.out:
         _require_apart(chosen.out, chosen.model)
 
     from vaeaudit.adapters.identity import describe_model
-    from vaeaudit.adapters.registry import load_adapter
     from vaeaudit.auditing.run import Job
     from vaeaudit.cli.progress import shown_progress
-    from vaeaudit.result.comparable import require_current
-    from vaeaudit.result.record import SEARCH_VERSION
     from vaeaudit.runtime.ranks import torchrun_ranks
 
     with torchrun_ranks() as ranks, shown_progress() as progress:
         job = Job(
-            {name: value for name, value in given.items() if name not in chosen.own_names()},
+            chosen.given(Settings),
             chosen.data,
             chosen.anomalies,
             baseline,
@@ -62,15 +57,8 @@ def run_audit(given: dict[str, Any], command: str | None = None) -> Exit:
             ranks,
             command or command_line(chosen.repeatable()),
         )
-        size = chosen.size or (baseline.record.model.size if baseline else None)
         try:
-            adapter = load_adapter(
-                chosen.model,
-                chosen.adapter,
-                size=size,
-                trust_pickle=chosen.trust_pickle,
-                weights=chosen.weights,
-            )
+            adapter = chosen.load(size=baseline.record.model.size if baseline else None)
         except InputError as error:
             if baseline and not chosen.adapter and ":" in (used := baseline.record.model.adapter):
                 # A stored result never chooses the code that runs.
@@ -100,20 +88,12 @@ def _require_apart(out: Path, model: str) -> None:
 
 
 def _present(
-    result: "Result",
-    folder: Path,
-    chosen: "RunOptions",
-    policy: "Policy | None",
-    baseline: "Result | None",
+    result: Result, folder: Path, chosen: RunOptions, policy: Policy | None, baseline: Result | None
 ) -> Exit:
     """Write the page, print the report and deliver the verdict, if one was asked for."""
-    from vaeaudit.gate.judge import judge
-    from vaeaudit.gate.verdict import Verdict
     from vaeaudit.report.html import render_page
     from vaeaudit.report.markdown import result_markdown
     from vaeaudit.report.terminal import print_report
-    from vaeaudit.result.export import MARKDOWN, PAGE
-    from vaeaudit.result.folder import REPORT_PAGE
 
     try:
         verdict = judge(result, policy, baseline) if policy or baseline else None
@@ -123,7 +103,7 @@ def _present(
     PAGE.write(folder / REPORT_PAGE, render_page(result, verdict))
     print_report(result, gated=verdict is not None)
     if verdict:
-        return deliver(verdict, result, junit=chosen.junit, markdown=chosen.markdown)
+        return deliver(verdict, result, chosen)
     if chosen.markdown:
         MARKDOWN.write(chosen.markdown, result_markdown(result))
     return Exit.DONE if result.record.conclusive else Exit.INCONCLUSIVE

@@ -3,42 +3,37 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-EXPORT = "Export"
+from vaeaudit.catalog.option import OUTPUT, Option, Options
+from vaeaudit.catalog.settings import Names
+
+
+class CompareOptions(Options):
+    metric: Annotated[Names, Option(OUTPUT, "A,B", "Metrics to show. Default: the main ones.")] = ()
+    csv: Annotated[Path | None, Option(OUTPUT, "FILE", "Write every figure and interval.")] = None
+    plot: Annotated[Path | None, Option(OUTPUT, "FILE", "Draw them: .png, .svg or .pdf.")] = None
+    x: Annotated[Names, Option(OUTPUT, "X,Y", "A number for each result, such as 0.5,1,2.")] = ()
+    x_label: Annotated[str, Option(OUTPUT, "TEXT", "What those numbers are, such as β.")] = "x"
 
 
 def compare(
     results: Annotated[list[Path], Argument(help="Two or more result folders.")],
-    metric: Annotated[
-        str | None, Option(help="Comma-separated metrics to show. Default: the main ones.")
-    ] = None,
-    csv: Annotated[
-        Path | None, Option(help="Write every figure, with intervals.", rich_help_panel=EXPORT)
-    ] = None,
-    plot: Annotated[
-        Path | None, Option(help="Draw the figures: .png, .svg or .pdf.", rich_help_panel=EXPORT)
-    ] = None,
-    x: Annotated[
-        str | None,
-        Option(help="A number for each result, such as 0.5,1,2.", rich_help_panel=EXPORT),
-    ] = None,
-    x_label: Annotated[
-        str, Option(help="What those numbers are, such as β.", rich_help_panel=EXPORT)
-    ] = "x",
+    options: CompareOptions,
 ) -> None:
     """Show results side by side, and say where they are not comparable."""
     from vaeaudit.report.compare.figures import Comparison
     from vaeaudit.report.compare.terminal import print_comparison
     from vaeaudit.result.export import COMPARISON
 
-    if csv:
-        COMPARISON.require_replaceable(csv)
-    comparison = Comparison.of(results, metrics=metric, x=x, x_label=x_label)
-    if plot:
+    if options.csv:
+        COMPARISON.require_replaceable(options.csv)
+    metrics, x = ",".join(options.metric) or None, ",".join(options.x) or None
+    comparison = Comparison.of(results, metrics=metrics, x=x, x_label=options.x_label)
+    if options.plot:
         from vaeaudit.report.compare.plot import save_plot
 
-        save_plot(comparison, plot)
-    if csv:
-        COMPARISON.write(csv, comparison.to_csv())
+        save_plot(comparison, options.plot)
+    if options.csv:
+        COMPARISON.write(options.csv, comparison.to_csv())
     print_comparison(comparison)

@@ -6,14 +6,12 @@ import sys
 import traceback
 from collections.abc import Callable
 from enum import IntEnum
-from typing import ParamSpec
+from typing import Any
 
 import typer
 
 from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError, Unfinished
-
-Arguments = ParamSpec("Arguments")
 
 
 class Exit(IntEnum):
@@ -24,26 +22,27 @@ class Exit(IntEnum):
 
 
 class NoVerdict(typer.Exit):
-    """Ends a command that could not do its job."""
+    """Ends a command that could not do its job, and tells the user why."""
 
     def __init__(self, code: Exit, cause: str) -> None:
         super().__init__(code)
         self.cause = cause
+        print(*map(printable, cause.splitlines()), sep="\n", file=sys.stderr)
 
 
-def guarded(command: Callable[Arguments, Exit | None]) -> Callable[Arguments, None]:
+def guarded(command: Callable[..., Exit | None]) -> Callable[..., None]:
     """Make a command exit with the code it returns, 2 on bad input and 3 on anything else."""
 
     @functools.wraps(command)
-    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+    def run(**values: Any) -> None:
         try:
-            code = command(*args, **kwargs) or Exit.DONE
+            code = command(**values) or Exit.DONE
         except InputError as error:
-            raise _told(Exit.BAD_INPUT, f"Error: {error}") from None
+            raise NoVerdict(Exit.BAD_INPUT, f"Error: {error}") from None
         except (Unfinished, KeyboardInterrupt) as stop:
             lines = [f"{str(stop) or 'Interrupted.'} There is no verdict."]
             lines += getattr(stop, "__notes__", ())
-            raise _told(Exit.INCONCLUSIVE, "\n".join(lines)) from None
+            raise NoVerdict(Exit.INCONCLUSIVE, "\n".join(lines)) from None
         except BaseException as error:
             # SystemExit too: sys.exit() inside an adapter must not read as a pass.
             if os.environ.get("VAEAUDIT_TRACEBACK"):
@@ -53,13 +52,7 @@ def guarded(command: Callable[Arguments, Exit | None]) -> Callable[Arguments, No
                 f"Internal error, so there is no verdict: {type(error).__name__}: {error}\n"
                 f"Raised at {place.filename}:{place.lineno}. Set VAEAUDIT_TRACEBACK=1 for details."
             )
-            raise _told(Exit.INCONCLUSIVE, cause) from None
+            raise NoVerdict(Exit.INCONCLUSIVE, cause) from None
         raise typer.Exit(code)
 
     return run
-
-
-def _told(code: Exit, cause: str) -> NoVerdict:
-    for line in cause.splitlines():
-        print(printable(line), file=sys.stderr)
-    return NoVerdict(code, cause)

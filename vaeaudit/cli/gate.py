@@ -1,79 +1,53 @@
 """`vaeaudit gate`: pass or fail a release."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from vaeaudit.cli.exits import Exit
-from vaeaudit.cli.options import AdapterName, TrustPickle
+from vaeaudit.cli.options import ModelOptions, VerdictOptions
+from vaeaudit.cli.provenance import require_result_of
+from vaeaudit.errors import InputError
+from vaeaudit.gate.verdict import Outcome, Verdict
+from vaeaudit.result import Result, load_result
 
-if TYPE_CHECKING:
-    from vaeaudit.gate.verdict import Verdict
-    from vaeaudit.result import Result
 
-GATE = "Release gate"
-
-PolicyFile = Annotated[
-    Path | None, Option(help="YAML file of limits that the model must keep.", rich_help_panel=GATE)
-]
-Baseline = Annotated[
-    Path | None,
-    Option(help="Result folder of the release to be no worse than.", rich_help_panel=GATE),
-]
-JUnit = Annotated[Path | None, Option(help="Write the verdict as JUnit XML.", rich_help_panel=GATE)]
-Markdown = Annotated[
-    Path | None, Option(help="Write the verdict and figures as Markdown.", rich_help_panel=GATE)
-]
+class GateOptions(VerdictOptions, ModelOptions): ...
 
 
 def gate(
     result: Annotated[Path, Argument(help="The result folder of the candidate.")],
-    policy: PolicyFile = None,
-    baseline: Baseline = None,
-    junit: JUnit = None,
-    markdown: Markdown = None,
-    model: Annotated[
-        str | None,
-        Option(help="Refuse the result unless it is of this model.", rich_help_panel=GATE),
-    ] = None,
-    adapter: AdapterName = None,
-    trust_pickle: TrustPickle = None,
+    options: GateOptions,
 ) -> Exit:
-    """Pass or fail a release, by a policy, a baseline or both."""
-    from vaeaudit.cli.provenance import require_result_of
-    from vaeaudit.cli.verdict_files import claim
-    from vaeaudit.errors import InputError
+    """Pass or fail a release, by a policy, a baseline or both.
+
+    With --model, refuse a result that is not of that model.
+    """
     from vaeaudit.gate.judge import judge
-    from vaeaudit.gate.policy import load_policy
-    from vaeaudit.result import load_result
 
-    claim(junit=junit, markdown=markdown)
-    if model is None and (adapter or trust_pickle):
-        raise InputError("--adapter and --trust-pickle say how to load a model. Add --model.")
-    rules = load_policy(policy) if policy else None
+    policy, baseline = options.open_gate()
+    if options.model is None and options.given(ModelOptions):
+        raise InputError("--adapter and the like say how to load a model. Add --model.")
     candidate = load_result(result)
-    verdict = judge(candidate, rules, load_result(baseline) if baseline else None)
-    if model is not None:
-        require_result_of(model, candidate.record.model, adapter, trust_pickle=bool(trust_pickle))
-    return deliver(verdict, candidate, junit=junit, markdown=markdown)
+    verdict = judge(candidate, policy, baseline)
+    if options.model is not None:
+        require_result_of(options.model, candidate.record.model, options)
+    return deliver(verdict, candidate, options)
 
 
-def deliver(
-    verdict: "Verdict", result: "Result", *, junit: Path | None, markdown: Path | None
-) -> Exit:
+def deliver(verdict: Verdict, result: Result, options: VerdictOptions) -> Exit:
     """Print `verdict`, write the files that were asked for, and return its exit code."""
-    from vaeaudit.gate.verdict import Outcome
     from vaeaudit.report.markdown import result_markdown
     from vaeaudit.report.verdict.junit import junit_xml
     from vaeaudit.report.verdict.terminal import print_verdict
     from vaeaudit.result.export import JUNIT, MARKDOWN
 
     print_verdict(verdict, result)
-    if junit:
-        JUNIT.write(junit, junit_xml(verdict, result))
-    if markdown:
-        MARKDOWN.write(markdown, result_markdown(result, verdict))
+    if options.junit:
+        JUNIT.write(options.junit, junit_xml(verdict, result))
+    if options.markdown:
+        MARKDOWN.write(options.markdown, result_markdown(result, verdict))
     return {
         Outcome.PASSED: Exit.DONE,
         Outcome.FAILED: Exit.GATE_FAILED,

@@ -1,88 +1,81 @@
-"""Options that several commands share."""
+"""What commands take beside an audit's settings: where things are read and written."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from vaeaudit.catalog.option import AUDITED, DETECTOR, GATE, OUTPUT, Option, Options
+from vaeaudit.catalog.settings import Count, Number, Settings
+from vaeaudit.cli.verdict_files import claim
+from vaeaudit.gate.policy import Policy, load_policy
+from vaeaudit.result import Result, load_result
 
-MODEL = "Model and data"
+if TYPE_CHECKING:
+    from vaeaudit.model.adapter import Adapter
 
-Model = Annotated[
-    str | None,
-    Option(help="The checkpoint, or whatever its adapter loads.", rich_help_panel=MODEL),
-]
-AdapterName = Annotated[
-    str | None,
-    Option(
-        help="file.py:Class, module:Class or a plugin's name. Default: told from the model.",
-        rich_help_panel=MODEL,
-    ),
-]
-Size = Annotated[
-    int | None, Option(help="Image side, for a model that takes any size.", rich_help_panel=MODEL)
-]
-TrustPickle = Annotated[
-    bool | None,
-    Option(
-        "--trust-pickle",
-        help="Let the adapter run code pickled with the model. Only for files you made.",
-        rich_help_panel=MODEL,
-    ),
-]
-Weights = Annotated[
-    str | None, Option(help="ema or raw, if the checkpoint holds both.", rich_help_panel=MODEL)
-]
-Data = Annotated[
-    str | None,
-    Option(help="A folder of images, an array file, a table, or a dataset.", rich_help_panel=MODEL),
-]
-
-TABLES = "Tables and series"
-DETECTOR = "Anomaly detector"
-MACHINE = "Machine"
+RESULTS = Path("vaeaudit-results")
 
 
-def text_option(meaning: str, panel: str, metavar: str) -> Any:
-    # Settings read lists and fractions themselves, for flags and for YAML alike.
-    return Option(help=meaning, metavar=metavar, rich_help_panel=panel)
+class ModelOptions(Options):
+    """How to load a model. Each is the argument of that name of `load_adapter`."""
+
+    model: Annotated[
+        str | None, Option(AUDITED, "PATH", "The checkpoint, or what its adapter loads.", once=True)
+    ] = None
+    adapter: Annotated[
+        str | None,
+        Option(AUDITED, "NAME", "file.py:Class, module:Class or a plugin. Default: by the model."),
+    ] = None
+    size: Annotated[Count | None, Option(AUDITED, "N", "Image side, if any will do.")] = None
+    trust_pickle: Annotated[
+        bool, Option(AUDITED, "", "Run code pickled with the model. Only for files you made.")
+    ] = False
+    weights: Annotated[str | None, Option(AUDITED, "NAME", "ema or raw, if it holds both.")] = None
+
+    def load(self, **defaults: Any) -> "Adapter":
+        """Load the model, with `defaults` for the options that were not given."""
+        from vaeaudit.adapters.registry import load_adapter
+
+        return load_adapter(**defaults | self.given(ModelOptions))
 
 
-LabelColumn = Annotated[str | None, text_option("The column of labels.", TABLES, "NAME")]
-Ignore = Annotated[str | None, text_option("Columns that are not features.", TABLES, "A,B")]
-Frozen = Annotated[str | None, text_option("Features that no attacker can change.", TABLES, "A,B")]
-Bounds = Annotated[str | None, text_option("Valid ranges: age=0:120,weight=0:", TABLES, "RANGES")]
-Window = Annotated[int | None, text_option("Rows in one input.", TABLES, "N")]
-Stride = Annotated[int | None, text_option("Rows from one window to the next.", TABLES, "N")]
+class InputOptions(ModelOptions):
+    data: Annotated[
+        str | None,
+        Option(AUDITED, "PATH", "A folder of images, an array, a table or a dataset.", once=True),
+    ] = None
 
-Score = Annotated[
-    str | None,
-    text_option("elbo (default), log-px, reconstruction, skip-K or adapter.", DETECTOR, "NAME"),
-]
-Likelihood = Annotated[
-    str | None,
-    text_option(
-        "gaussian or bernoulli: the loss of a decoder that gives a mean.", DETECTOR, "NAME"
-    ),
-]
-NormalLabel = Annotated[str | None, text_option("The labels that mean normal.", DETECTOR, "A,B")]
-Threshold = Annotated[
-    str | None, text_option("Your own alarm level. Needs --score.", DETECTOR, "X")
-]
-FalseAlarm = Annotated[
-    str | None,
-    text_option("Share of normal inputs above the threshold. Default: 5%.", DETECTOR, "RATE"),
-]
-AnomalySamples = Annotated[
-    int | None, text_option("Posterior samples a score. Default: by model size.", DETECTOR, "N")
-]
-Calibration = Annotated[
-    int | None, text_option("Inputs that set the threshold. Default: by model size.", DETECTOR, "N")
-]
-Seed = Annotated[int | None, text_option("Chooses the inputs and the scores' noise.", MODEL, "N")]
 
-Device = Annotated[
-    str | None, text_option("cpu, cuda or cuda:N. Default: the best.", MACHINE, "NAME")
-]
-BatchSize = Annotated[int | None, text_option("Default: fits cache and memory.", MACHINE, "N")]
-Precision = Annotated[
-    str | None, text_option("auto (bfloat16 where it does no harm) or float32.", MACHINE, "NAME")
-]
+class VerdictOptions(Options):
+    policy: Annotated[
+        Path | None, Option(GATE, "FILE", "YAML of limits that the model must keep.", once=True)
+    ] = None
+    baseline: Annotated[
+        Path | None, Option(GATE, "DIR", "Result of the release to be no worse than.", once=True)
+    ] = None
+    junit: Annotated[Path | None, Option(OUTPUT, "FILE", "Write the verdict as JUnit XML.")] = None
+    markdown: Annotated[Path | None, Option(OUTPUT, "FILE", "Write verdict and figures.")] = None
+
+    def open_gate(self) -> tuple[Policy | None, Result | None]:
+        """Claim the verdict's files, and return the policy and the baseline."""
+        claim(junit=self.junit, markdown=self.markdown)
+        policy = load_policy(self.policy) if self.policy else None
+        return policy, load_result(self.baseline) if self.baseline else None
+
+
+class RunOptions(Settings, VerdictOptions, InputOptions):
+    anomalies: Annotated[
+        str | None, Option(DETECTOR, "PATH", "Real anomalies to hide, like --data.", once=True)
+    ] = None
+    config: Annotated[
+        Path | None, Option(AUDITED, "FILE", "YAML file of these options. Flags win.", once=True)
+    ] = None
+    out: Annotated[
+        Path | None, Option(OUTPUT, "DIR", f"The result folder. Default: a new one in {RESULTS}/.")
+    ] = None
+    time_limit: Annotated[
+        Number | None, Option(OUTPUT, "SECONDS", "Stop after so long; the same command goes on.")
+    ] = None
+
+    def repeatable(self) -> dict[str, Any]:
+        """Return the options that were given and that decide the result, the model first."""
+        return self.model_dump(exclude_unset=True, exclude=self.names_where(group=OUTPUT))

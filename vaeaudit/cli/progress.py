@@ -5,32 +5,30 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-if TYPE_CHECKING:
-    from vaeaudit.runtime.progress import Progress
+from vaeaudit.runtime.progress import Progress
 
 #: Seconds between two lines in a log. Some CI services stop a job that is silent for long.
 LOG_INTERVAL = 120
 
 
 @contextmanager
-def shown_progress() -> Iterator[Callable[["Progress"], None]]:
+def shown_progress() -> Iterator[Callable[[Progress], None]]:
     console = Console(stderr=True, highlight=False, markup=False)
     latest: tuple[Progress, float] | None = None
 
-    def hear(progress: "Progress") -> None:
+    def hear(progress: Progress) -> None:
         nonlocal latest
         if latest is None and progress.seconds_left > 30:
             console.print(f"All phases will take {_duration(progress.seconds_left)}.")
         latest = progress, time.monotonic()
 
-    def time_left(progress: "Progress", heard: float) -> str:
+    def time_left(progress: Progress, heard: float) -> str:
         left = progress.seconds_left - (time.monotonic() - heard)
         return f"{_duration(left)} left" if left > -5 else "longer than expected"
 

@@ -21,11 +21,9 @@ class Outlet(io.RawIOBase):
     def write(self, data: Any) -> int | None:
         if self._fault is None:
             try:
-                written: int | None = self._raw.write(data)
+                return self._raw.write(data)
             except OSError as error:
                 self._fault = error
-            else:
-                return written
         return len(data)
 
     def writable(self) -> bool:

@@ -7,8 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
+from typer.core import TyperCommand
+
 from vaeaudit.cli.exits import NoVerdict
-from vaeaudit.cli.repeats import Command
+from vaeaudit.common.validation import option_name, read_yaml
 from vaeaudit.errors import InputError
 from vaeaudit.report.verdict.missing import no_verdict_junit, no_verdict_markdown
 from vaeaudit.result.export import JUNIT, MARKDOWN, is_stream
@@ -32,7 +35,7 @@ def claim(cause: str = _STARTED, **paths: Path | None) -> None:
                 raise
 
 
-class Judging(Command):
+class Judging(TyperCommand):
     """A command that claims its files before it reads its options, which may be faulty."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -76,11 +79,6 @@ def _named_in(arguments: Sequence[str]) -> dict[str, Path]:
 
 
 def _named_in_config(config: Path) -> dict[str, str]:
-    import yaml
-
-    from vaeaudit.cli.config import option_name
-    from vaeaudit.common.validation import read_yaml
-
     values: dict[Any, Any] = {}
     # A pipe can be read only once, and is left to the command.
     if not is_stream(config):

@@ -42,6 +42,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}."
 
 
+def option_name(key: object) -> str:
+    """Return the option that a key of a config file stands for."""
+    return str(key).strip().lower().removeprefix("--").replace("-", "_")
+
+
 def read_yaml(path: Path) -> dict[Any, Any]:
     """Return the mapping in a YAML file. A repeated key is refused, since one would be lost."""
     try:
