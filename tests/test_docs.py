@@ -37,7 +37,7 @@ ROOT = Path(__file__).parents[1]
 #: Installs, downloads, several processes and long studies.
 HEAVY = re.compile(r"^(sudo|pip|make|torchrun|python (-m |examples/))", re.MULTILINE)
 SMALL_SCORE = {"anomaly_samples": 2, "calibration": 19}
-SMALL_RUN = SMALL_SCORE | {"references": 3, "targets": 1, "starts": 2, "steps": 20}
+SMALL_RUN = SMALL_SCORE | {"references": 3, "targets": 1, "starts": 2, "steps": 40}
 
 #: What the docs call things that the reader is taken to have.
 MODELS = ("M", "model.ckpt", "new.ckpt", "nvae.ckpt", "v1.pt", "v2.pt")
