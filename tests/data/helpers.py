@@ -4,6 +4,7 @@ import vaeaudit
 from vaeaudit.catalog.settings import Settings
 from vaeaudit.data.dataset import open_dataset
 from vaeaudit.data.draw import draw
+from vaeaudit.model.spec import input_spec
 
 
 def model(*shape, **members):
@@ -11,8 +12,12 @@ def model(*shape, **members):
     return type("Model", (vaeaudit.Adapter,), {"input_shape": shape, **members})()
 
 
+def spec(adapter):
+    return input_spec(adapter)
+
+
 def opened(adapter, data, space=None, **settings):
-    return open_dataset(adapter, data, Settings(**settings), space=space)
+    return open_dataset(spec(adapter), data, Settings(**settings), space=space)
 
 
 def everything(dataset):
@@ -25,7 +30,7 @@ def values(adapter, data, **settings):
 
 def drawn(adapter, data, references, targets=0, calibration=0, anomalies=None, **settings):
     counts = {"references": references, "targets": targets, "calibration": calibration}
-    return draw(adapter, data, Settings(**settings), anomalies=anomalies, **counts)
+    return draw(spec(adapter), data, Settings(**settings), anomalies=anomalies, **counts)
 
 
 def pixels(*shape, seed=0):

@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 
 from tests.data.helpers import everything, model, opened, pixels, unit, values
 from vaeaudit import InputError
-from vaeaudit.data import array_files
+from vaeaudit.data.arrays import unpack
 
 COLOUR, GREY = pixels(12, 32, 32, 3), pixels(12, 8, 10)
 LABELS = np.arange(12, dtype=np.uint8) % 3
@@ -90,7 +90,7 @@ def test_binarised_images_are_not_read_as_nearly_black(dtype):
 def test_array_files_give_their_images_and_labels_and_a_cut_one_is_refused(
     tmp_path, monkeypatch, in_memory_bytes, name, write
 ):
-    monkeypatch.setattr(array_files, "IN_MEMORY_BYTES", in_memory_bytes)
+    monkeypatch.setattr(unpack, "IN_MEMORY_BYTES", in_memory_bytes)
     (tmp_path / "t10k-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(LABELS)))
     write(path := tmp_path / name)
     inputs = everything(opened(model(1, 8, 10), path))
@@ -106,7 +106,8 @@ def test_an_npy_file_streams_without_being_loaded(tmp_path):
     images = pixels(8000, 32, 32)
     np.save(tmp_path / "a.npy", images)
     tracemalloc.start()
-    batches = opened(model(1, 32, 32), tmp_path / "a.npy").batches(48)
+    dataset = opened(model(1, 32, 32), tmp_path / "a.npy")
+    batches = (dataset.take(range(first, first + 50)) for first in range(0, 8000, 50))
     firsts = [float(value) for batch in batches for value in batch.values[:, 0, 0, 0]]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -6,9 +6,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.data.helpers import everything, model, opened, values
+from tests.data.helpers import everything, model, opened, spec, values
 from vaeaudit import AdapterError, InputError
-from vaeaudit.data import tables
+from vaeaudit.data.readers import text_table
 from vaeaudit.data.space import valid_range
 
 CLEAN = "site,größe,load,label\nA,1.5,1200.25,ok\nB,-2,7,bad\nC,0.125,3000,ok\n"
@@ -62,7 +62,7 @@ def test_a_table_as_spreadsheets_save_it_equals_its_clean_twin(write, content):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_whatever_pandas_writes_is_read_back(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(tables, "_CHUNK_CELLS", 1)
+    monkeypatch.setattr(text_table, "_CHUNK_CELLS", 1)
     random = np.random.default_rng(seed)
     width = int(random.integers(1, 6))
     table = random.normal(size=(150, width)) * 10.0 ** random.integers(-6, 7, width)
@@ -154,8 +154,8 @@ def test_the_adapters_scale_and_prepare_come_before_the_datas():
 
 
 def test_the_default_range_is_zero_to_one_only_for_images():
-    assert valid_range(model(1, 8, 8)) == (0, 1)
-    assert valid_range(model(8, 8)) == (-math.inf, math.inf)
+    assert valid_range(spec(model(1, 8, 8))) == (0, 1)
+    assert valid_range(spec(model(8, 8))) == (-math.inf, math.inf)
 
 
 def test_bounds_narrow_the_adapters_and_the_data_must_respect_them(write):

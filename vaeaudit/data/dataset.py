@@ -12,24 +12,15 @@ import torch
 from torch import Tensor
 
 from vaeaudit.catalog.settings import DataSettings
-from vaeaudit.data.columns import positions
-from vaeaudit.data.formats import open_source
 from vaeaudit.data.inputs import Inputs, Space
 from vaeaudit.data.prepare import Preparation
-from vaeaudit.data.series import Windows
-from vaeaudit.data.source import Source, chunks, counted
-from vaeaudit.data.space import (
-    declared_features,
-    feature_range,
-    feature_space,
-    has_own_prepare,
-    image_space,
-    shape_in_data,
-    takes_images,
-    within,
-)
+from vaeaudit.data.readers.registry import open_source
+from vaeaudit.data.source import Request, Source, chunks, counted
+from vaeaudit.data.space import feature_range, feature_space, image_space, within
 from vaeaudit.data.spec import InputSpec
-from vaeaudit.data.units import Moments
+from vaeaudit.data.tables.columns import positions
+from vaeaudit.data.tables.rows import Windows
+from vaeaudit.data.units.features import Moments
 from vaeaudit.errors import InputError
 
 
@@ -44,7 +35,6 @@ class Dataset:
         #: The inputs whose labels suit this set's role.
         self.kept = np.arange(len(source))
         self._spec = spec
-        self._shape = tuple(spec.input_shape)
         self._prepare = Preparation(spec, in_model_units=source.in_model_units)
         # Marks and not counts, so that an input taken twice is counted once.
         self._changed: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(source), bool))
@@ -67,7 +57,7 @@ class Dataset:
         if ((chosen < 0) | (chosen >= len(self))).any():
             raise IndexError(f"{self.name} holds {counted(len(self), 'input')}")
         names = [self.source.name(index) for index in chosen.tolist()]
-        values = torch.empty(len(chosen), *self._shape)
+        values = torch.empty(len(chosen), *self._spec.input_shape)
         done = 0
         for decoded, read_notes in self.source.read(chosen):
             run = slice(done, done + len(decoded))
@@ -88,11 +78,6 @@ class Dataset:
     def _original(self, index: int) -> Tensor:
         return next(self.source.read(np.array([index])))[0][0]
 
-    def batches(self, size: int) -> Iterator[Inputs]:
-        """Yield every input once, `size` at a time."""
-        for run in chunks(len(self), 1, size):
-            yield self.take(np.arange(run.start, run.stop))
-
     def shuffled(self, bits: np.random.PCG64) -> np.ndarray:
         """Return the kept inputs in a random order."""
         return self.kept[bits.random_raw(len(self.kept)).argsort(kind="stable")]
@@ -112,7 +97,7 @@ class Dataset:
     def _values(self) -> Iterator[Tensor]:
         """Yield the kept data, checked, with the features along the second axis."""
         source, space = self.source, self.space
-        if isinstance(source, Windows) and not has_own_prepare(self._spec):
+        if isinstance(source, Windows) and self._spec.prepare is None:
             # Each row once, however many windows hold it.
             low, high = space.low.flatten(1).amin(1), space.high.flatten(1).amax(1)
             rows = source.rows_in(self.kept)
@@ -120,7 +105,7 @@ class Dataset:
                 names = [source.table.name(index) for index in rows[run].tolist()]
                 yield within(source.table.at(rows[run]), low, high, names, space.features)
         else:
-            for run in chunks(len(self.kept), math.prod(self._shape), limit=2**18):
+            for run in chunks(len(self.kept), math.prod(self._spec.input_shape), limit=2**18):
                 yield self.take(self.kept[run]).values
 
 
@@ -142,12 +127,13 @@ def open_unmeasured(
     spec: InputSpec, data: Any, settings: DataSettings, *, space: Space | None = None
 ) -> Dataset:
     """Open data like `open_dataset`, with the range of its features but not yet their units."""
-    is_path = isinstance(data, str | os.PathLike)
-    name = os.fspath(data) if is_path else "data"
+    name = os.fspath(data) if isinstance(data, str | os.PathLike) else "data"
     require_applicable(spec, settings)
-    features = space.features if space else declared_features(spec)
-    source = open_source(spec, data, settings, features)
-    if takes_images(spec):
+    features = space.features if space else spec.features
+    # A `prepare` that changes the number of features leaves only positions for names.
+    known = None if spec.prepare and features and features[0] == "0" else features
+    source = open_source(data, Request(spec, settings, known))
+    if spec.is_image:
         own = image_space(spec, in_model_units=source.in_model_units)
         return Dataset(spec, source, name, space or own)
     if space is None:
@@ -161,16 +147,15 @@ def open_unmeasured(
 
 def require_applicable(spec: InputSpec, settings: DataSettings) -> None:
     """Refuse the settings that would have no effect on this model's inputs."""
-    shape = tuple(spec.input_shape)
-    if takes_images(spec):
+    if spec.is_image:
         unused = [name for name in DataSettings.model_fields if name != "normal_label"]
         purpose = "tables and series"
-    elif len(shape_in_data(spec)) != 2 and not has_own_prepare(spec):
+    elif len(spec.shape_in_data) != 2 and spec.prepare is None:
         unused, purpose = ["window", "stride"], "models whose input_shape is (channels, time)"
     else:
         return
     if given := [name for name in unused if getattr(settings, name)]:
         raise InputError(
             f"--{given[0].replace('_', '-')} is for {purpose}, but this model takes inputs of "
-            f"shape {shape}. Drop it."
+            f"shape {spec.input_shape}. Drop it."
         )

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 
 from vaeaudit.catalog.settings import ScoreSettings
 from vaeaudit.common.hashing import hash_array
 from vaeaudit.data.dataset import Dataset, require_applicable
 from vaeaudit.data.generated import NAME, generate, generated_space
 from vaeaudit.data.inputs import Draw, Inputs
-from vaeaudit.data.series import Windows
-from vaeaudit.data.sets import open_anomalies, open_sets
+from vaeaudit.data.sets import open_sets
 from vaeaudit.data.source import counted
 from vaeaudit.data.spec import InputSpec
+from vaeaudit.data.tables.rows import Windows
 from vaeaudit.errors import InputError
 
 
@@ -42,11 +41,13 @@ def draw(
         sets = []
         for role, count in enumerate((references, targets, calibration)):
             inputs = generate(spec, count, seed, role, space)
-            sets.append(_subset(inputs, _unseen(inputs, seen)))
+            sets.append(inputs.where(_unseen(inputs, seen)))
         if len(sets[0].names) + len(sets[1].names) < references + targets:
             raise InputError("The model generates the same input again and again. Give --data.")
         name, available = NAME, len(seen)
-        second = None if anomalies is None else open_anomalies(spec, anomalies, settings, space)
+        second = None
+        if anomalies is not None:
+            second = open_sets(spec, None, anomalies, settings, anomalies=True, space=space).second
     else:
         opened = open_sets(spec, data, anomalies, settings, anomalies=True)
         dataset, second = opened.normal, opened.second
@@ -142,13 +143,8 @@ class _Picker:
             )
             self._duplicates += fresh.count(False)
             count -= fresh.count(True)
-            parts.append(_subset(inputs, fresh))
-        return Inputs(
-            torch.cat([part.values for part in parts]),
-            [name for part in parts for name in part.names],
-            [label for part in parts for label in part.labels],
-            [original for part in parts for original in part.originals],
-        )
+            parts.append(inputs.where(fresh))
+        return Inputs.joined(parts)
 
 
 def _unseen(inputs: Inputs, seen: set[str]) -> list[bool]:
@@ -160,16 +156,6 @@ def _unseen(inputs: Inputs, seen: set[str]) -> list[bool]:
         fresh.append(content not in seen)
         seen.add(content)
     return fresh
-
-
-def _subset(inputs: Inputs, keep: list[bool]) -> Inputs:
-    kept = [index for index, wanted in enumerate(keep) if wanted]
-    return Inputs(
-        inputs.values[kept],
-        [inputs.names[i] for i in kept],
-        [inputs.labels[i] for i in kept],
-        [inputs.originals[i] for i in kept if inputs.originals],
-    )
 
 
 def _too_few(dataset: Dataset, found: int, references: int, targets: int) -> InputError:

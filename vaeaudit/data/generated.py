@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from vaeaudit.catalog.settings import ScoreSettings
-from vaeaudit.data.columns import positions
 from vaeaudit.data.inputs import Inputs, Space
 from vaeaudit.data.source import chunks
-from vaeaudit.data.space import declared_features, feature_space, image_space, takes_images
+from vaeaudit.data.space import feature_space, image_space
 from vaeaudit.data.spec import InputSpec
-from vaeaudit.data.units import Moments
+from vaeaudit.data.tables.columns import positions
+from vaeaudit.data.units.features import Moments
 from vaeaudit.errors import AdapterError, InputError
 
 NAME = "samples from the model's prior"
@@ -24,20 +24,18 @@ _SAMPLES_FOR_SCALE = 1000
 
 def generated_space(spec: InputSpec, settings: ScoreSettings) -> tuple[Space, list[str]]:
     """Return the space of generated inputs, and notes on it."""
-    if takes_images(spec):
+    if spec.is_image:
         return image_space(spec), []
     samples = _samples(spec, _SAMPLES_FOR_SCALE, settings.seed, _ROLES.index("scale"))
-    features = declared_features(spec) or positions(spec.input_shape[0])
+    features = spec.features or positions(spec.input_shape[0])
     return feature_space(spec, settings, features, Moments.of([samples]))
 
 
 def generate(spec: InputSpec, count: int, seed: int, role: int, space: Space) -> Inputs:
     """Return `count` samples for role 0 (references), 1 (targets) or 2 (calibration)."""
-    return Inputs(
-        _samples(spec, count, seed, role).clamp(space.low, space.high),
-        [f"generated {_ROLES[role]} {index}" for index in range(count)],
-        [None] * count,
-    )
+    names = [f"generated {_ROLES[role]} {index}" for index in range(count)]
+    values = _samples(spec, count, seed, role).clamp(space.low, space.high)
+    return Inputs(values, names, [None] * count)
 
 
 def _samples(spec: InputSpec, count: int, seed: int, role: int) -> Tensor:

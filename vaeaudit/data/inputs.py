@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -17,6 +20,20 @@ class Inputs:
     labels: list[str | None]
     #: For each, reads it again as it was decoded, before any preparation. Empty without data.
     originals: list[Callable[[], Tensor]] = field(default_factory=list)
+
+    def where(self, keep: list[bool]) -> "Inputs":
+        lists: list[list[Any]] = [self.names, self.labels, self.originals]
+        names, labels, originals = (list(compress(each, keep)) for each in lists)
+        return Inputs(self.values[keep], names, labels, originals)
+
+    @staticmethod
+    def joined(parts: list["Inputs"]) -> "Inputs":
+        return Inputs(
+            torch.cat([part.values for part in parts]),
+            [name for part in parts for name in part.names],
+            [label for part in parts for label in part.labels],
+            [original for part in parts for original in part.originals],
+        )
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,10 @@ class Labels:
         return cls(codes, list(positions))
 
     @classmethod
-    def from_array(cls, values: Any, count: int, source: str) -> Self:
+    def from_array(cls, values: Any, count: int, source: str) -> Self | None:
         """Read numbers, strings or one-hot rows as the labels of `count` inputs."""
+        if values is None or isinstance(values, cls):
+            return values
         array = np.asarray(values.cpu().tolist() if isinstance(values, Tensor) else values)
         if array.ndim == 2 and array.shape[1] == 1:
             array = array[:, 0]

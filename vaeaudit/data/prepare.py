@@ -4,30 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from vaeaudit.data.pixels import RINGING
-from vaeaudit.data.source import Piece
-from vaeaudit.data.space import (
-    PIXEL_ROUNDING,
-    has_own_prepare,
-    prepared_range,
-    shape_in_data,
-    takes_images,
-    valid_range,
-    within,
-)
+from vaeaudit.data.source import NotedBatch
+from vaeaudit.data.space import within
 from vaeaudit.data.spec import InputSpec
-from vaeaudit.errors import AdapterError, InputError
+from vaeaudit.data.units.pixels import PIXEL_ROUNDING, RINGING
+from vaeaudit.errors import InputError
 
 # ITU-R BT.601, as in Pillow. Red has the rest.
 _LUMA_GREEN, _LUMA_BLUE = 0.587, 0.114
-
-
-def needs_stretch(spec: InputSpec) -> bool:
-    """Say whether the model declares a range other than [0, 1] and does not scale to it itself."""
-    if has_own_prepare(spec):
-        return False
-    low, high = valid_range(spec)
-    return bool(((low != 0) | (high != 1)).any())
 
 
 class Preparation:
@@ -35,34 +19,29 @@ class Preparation:
 
     def __init__(self, spec: InputSpec, *, in_model_units: bool) -> None:
         self._spec = spec
-        self._shape = tuple(spec.input_shape)
+        self._shape = spec.input_shape
         self._in_model_units = in_model_units
-        self._low, self._high = valid_range(spec)
-        self._may_ring = prepared_range(spec) is not None
-        self._stretch = (
-            needs_stretch(spec)
-            and not in_model_units
-            and bool((self._high - self._low).isfinite().all())
-        )
+        self._low, self._high = spec.valid_range
+        finite = bool((self._high - self._low).isfinite().all())
+        self._stretch = spec.is_image and spec.needs_stretch and finite and not in_model_units
 
-    def __call__(self, x: Tensor, names: list[str]) -> Piece:
+    def __call__(self, x: Tensor, names: list[str]) -> NotedBatch:
         """Return the batch `x`, whose inputs are called `names`, in the model's shape."""
         notes: list[str] = []
-        images = takes_images(self._spec)
-        if images:
+        if self._spec.is_image:
             if not self._in_model_units:
                 x = within(x, torch.tensor(0.0), torch.tensor(1.0), names, None)
             x = _with_channels(x, self._shape[0], names[0], notes)
-        elif x.shape[1:] == shape_in_data(self._spec):
+        elif x.shape[1:] == self._spec.shape_in_data:
             x = x.reshape(len(x), *self._shape)
-        if has_own_prepare(self._spec):
+        if self._spec.prepare is not None:
             pairs = zip(x, names, strict=True)
             x = torch.cat([self._fit(self._own(*pair, notes), pair[1], notes) for pair in pairs])
         else:
             x = self._fit(x, names[0], notes)
-        if self._may_ring:
+        if self._spec.prepared_range:
             x = self._without_ringing(x, notes)
-        if images and self._stretch:
+        if self._stretch:
             x = self._low + x * (self._high - self._low)
             limits = f"[{self._low.min():g}, {self._high.max():g}]"
             notes.append(f"Scaled from [0, 1] to the adapter's bounds {limits}")
@@ -78,20 +57,20 @@ class Preparation:
 
     def _own(self, x: Tensor, name: str, notes: list[str]) -> Tensor:
         """Return one input after the adapter's `prepare`, as a batch."""
-        who = f"Adapter {self._spec.name}"
+        assert self._spec.prepare is not None
         try:
             with torch.no_grad():
                 prepared = self._spec.prepare(x)
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
         except Exception as error:
-            raise AdapterError(
-                f"{who}: prepare() failed on {name}, of shape {tuple(x.shape)}, with "
+            raise self._spec.fault(
+                f"prepare() failed on {name}, of shape {tuple(x.shape)}, with "
                 f"{type(error).__name__}: {error}. Mend the data or the adapter."
             ) from error
         if not isinstance(prepared, Tensor):
-            raise AdapterError(
-                f"{who}: prepare() returned a {type(prepared).__name__}. Return a tensor."
+            raise self._spec.fault(
+                f"prepare() returned a {type(prepared).__name__}. Return a tensor."
             )
         prepared = prepared.detach().to("cpu", torch.float32)
         if prepared.shape != x.shape:
@@ -104,12 +83,7 @@ class Preparation:
         found = tuple(x.shape[1:])
         if found == self._shape:
             return x
-        if (
-            takes_images(self._spec)
-            and len(found) == 3
-            and found[0] == self._shape[0]
-            and all(found)
-        ):
+        if self._spec.is_image and len(found) == 3 and found[0] == self._shape[0] and all(found):
             return _resized(x, *self._shape[1:], notes=notes)
         raise InputError(
             f"{name} has shape {found} once prepared, but the model takes {self._shape}. Check "

@@ -27,14 +27,23 @@ class Sets:
 
 
 def open_sets(
-    spec: InputSpec, data: Any, second: Any, settings: DataSettings, *, anomalies: bool = False
+    spec: InputSpec,
+    data: Any,
+    second: Any,
+    settings: DataSettings,
+    *,
+    anomalies: bool = False,
+    space: Space | None = None,
 ) -> Sets:
-    """Open both in one space. `second` is test inputs or, if so marked, real `anomalies`."""
+    """Open both in one space. `second` is test inputs or, if so marked, real `anomalies`.
+
+    Without `data`, a `space` may be given, which is then not measured.
+    """
     normal = None if data is None else open_unmeasured(spec, data, settings)
-    space = normal.space if normal else None
-    other = None if second is None else open_unmeasured(spec, second, settings, space=space)
+    shared = normal.space if normal else space
+    other = None if second is None else open_unmeasured(spec, second, settings, space=shared)
     opened = [dataset for dataset in (normal, other) if dataset]
-    if settings.label_column and not any(dataset.source.labels for dataset in opened):
+    if settings.label_column and not space and not any(dataset.source.labels for dataset in opened):
         raise InputError(
             f"--label-column names {settings.label_column!r}, but {opened[-1].name} has no such "
             "column. Check the name, or drop the option."
@@ -47,18 +56,10 @@ def open_sets(
         _keep(normal, labels, found.normal_inputs(labels), "not labelled normal")
     if other and anomalies:
         _keep_anomalies(spec, other, found, normal)
-    opened[0].measure(settings, other if anomalies else None)
+    if space is None:
+        opened[0].measure(settings, other if anomalies else None)
     opened[-1].space = opened[0].space
     return Sets(normal, other, found)
-
-
-def open_anomalies(spec: InputSpec, data: Any, settings: DataSettings, space: Space) -> Dataset:
-    """Open real anomalies for an audit that has no normal data."""
-    dataset = open_unmeasured(spec, data, settings, space=space)
-    found = normality(None, dataset.source.row_labels, settings)
-    dataset.source.mark(found.normal)
-    _keep_anomalies(spec, dataset, found, None)
-    return dataset
 
 
 def _keep_anomalies(

@@ -2,17 +2,45 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
+from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.data.labels import Labels
-
-#: About how many values are converted at once.
-CHUNK_VALUES = 2**22
+from vaeaudit.data.spec import InputSpec
+from vaeaudit.errors import InputError
 
 #: Consecutive inputs of one shape, as float32 with the batch first, and what was done to them.
-Piece = tuple[Tensor, list[str]]
+NotedBatch = tuple[Tensor, list[str]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a reader is asked for."""
+
+    spec: InputSpec
+    settings: DataSettings
+    #: The features that the adapter or an earlier table named, which a table must match.
+    features: list[str] | None = None
+
+    def channels(self, images: object) -> int:
+        """Return the channels to decode `images` to. Refuse if the model takes no images."""
+        if not self.spec.is_image:
+            raise InputError(
+                f"{images} holds images, but the model takes inputs of shape "
+                f"{self.spec.input_shape}. If it is a model of images, set input_shape to "
+                "(channels, height, width) and flatten in encode()."
+            )
+        return self.spec.input_shape[0]
+
+    def require_table(self, table: object) -> None:
+        if self.spec.is_image:
+            raise InputError(
+                f"{table} is a table, but the model takes images of shape "
+                f"{self.spec.input_shape}. Give a folder of images, or an array of them."
+            )
 
 
 class Source(ABC):
@@ -35,7 +63,7 @@ class Source(ABC):
         """Say where an input lies within the data."""
 
     @abstractmethod
-    def read(self, indices: np.ndarray) -> Iterator[Piece]:
+    def read(self, indices: np.ndarray) -> Iterator[NotedBatch]:
         """Yield the inputs in order. Images are (batch, channels, height, width) in [0, 1]."""
 
     def exact(self, indices: np.ndarray) -> Iterator[Tensor]:
@@ -55,8 +83,8 @@ class Source(ABC):
         return slice(index, index + 1)
 
 
-def chunks(count: int, values_each: int, limit: int = CHUNK_VALUES) -> Iterator[slice]:
-    """Split `count` items into runs of about `limit` values."""
+def chunks(count: int, values_each: int, limit: int = 2**22) -> Iterator[slice]:
+    """Split `count` items into runs of about `limit` values, to be converted at once."""
     step = max(1, limit // max(1, values_each))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 

@@ -1,29 +1,30 @@
 """Read CIFAR-10's batch files, in their Python and binary forms, without running any code."""
 
 import pickle
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vaeaudit.data.arrays import Stored
+from vaeaudit.data.arrays.stored import StoredArray
+from vaeaudit.data.source import Request
 from vaeaudit.errors import InputError
 
 #: Most bytes of a pickled batch. CIFAR-10's have 30 MiB.
 MAX_BATCH_BYTES = 2**30
 
+BATCH_NAME = re.compile(r"(^|/)(test_batch|data_batch_\d)(\.bin)?$")
+
 _IMAGE = (3, 32, 32)
 _VALUES = 3 * 32 * 32
 
 
-def read_binary_batch(path: Path) -> Stored:
-    """Read records of a label's byte and the pixels."""
-    records = np.memmap(path, np.uint8, "r").reshape(-1, 1 + _VALUES)
-    return Stored(path.name, records[:, 1:].reshape(-1, *_IMAGE), records[:, 0])
-
-
-def read_pickled_batch(path: Path) -> Stored:
-    """Read a pickled dict of `data`, a uint8 array, and `labels`, a list."""
+def read(path: Path, request: Request) -> StoredArray:
+    """Read records of a label's byte and the pixels, or a pickled dict of `data` and `labels`."""
+    if path.suffix.lower() == ".bin":
+        records = np.memmap(path, np.uint8, "r").reshape(-1, 1 + _VALUES)
+        return StoredArray(path.name, records[:, 1:].reshape(-1, *_IMAGE), records[:, 0])
     if path.stat().st_size > MAX_BATCH_BYTES:
         raise InputError(f"{path} is over the limit of 1 GiB for a CIFAR batch. Save it as .npy.")
     try:
@@ -38,7 +39,7 @@ def read_pickled_batch(path: Path) -> Stored:
             f"{path} is a pickle, but not a whole CIFAR-10 batch. Other pickles are not opened, "
             "since they can run code: save the data as .npy, .npz or CSV."
         ) from error
-    return Stored(path.name, pixels, labels)
+    return StoredArray(path.name, pixels, labels)
 
 
 class _Call:

@@ -10,12 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from vaeaudit.data.arrays import as_float
-from vaeaudit.data.images import decode
-from vaeaudit.data.source import Piece, Source
+from vaeaudit.data.arrays.stored import as_float
+from vaeaudit.data.readers.image_files import decode
+from vaeaudit.data.source import NotedBatch, Request, Source
 from vaeaudit.errors import InputError
 
 DATA_FILE = "data.mdb"
+
+
+def read(path: Path, request: Request) -> Source:
+    return LmdbImages(path.parent, request.channels(path.parent))
 
 
 class LmdbImages(Source):
@@ -43,7 +47,7 @@ class LmdbImages(Source):
     def name(self, index: int) -> str:
         return f"{self._name}[{index}]"
 
-    def read(self, indices: np.ndarray) -> Iterator[Piece]:
+    def read(self, indices: np.ndarray) -> Iterator[NotedBatch]:
         for index in indices:
             with self._reading() as records:
                 value = records.get(self._keys[index] if self._keys else b"%d" % index, b"")

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
-from torch import Tensor
 
-from vaeaudit.data.arrays import Array, as_float, exactly
+from vaeaudit.data.arrays.stored import ArraySource, StoredArray
 from vaeaudit.data.labels import Labels, meaning
-from vaeaudit.data.source import Piece, Source, chunks, counted, listed
+from vaeaudit.data.source import NotedBatch, Source, chunks, counted, listed
 from vaeaudit.errors import InputError
 
 
 @dataclass(frozen=True)
-class Segment:
-    """The rows that came from one file. No window crosses from one segment to the next."""
+class FileRows:
+    """The rows that came from one file. No window crosses from one file to the next."""
 
     name: str
     count: int
@@ -30,41 +29,20 @@ class Segment:
         return f"{self.name}:{self.lines[first]}{end}"
 
 
-class Rows(Source):
+class Rows(ArraySource):
     """A table, of shape (rows, features), whose rows are the inputs."""
 
-    def __init__(
-        self,
-        values: Array,
-        features: list[str],
-        segments: list[Segment],
-        labels: Labels | None,
-        notes: Sequence[str],
-    ) -> None:
-        super().__init__(labels, notes)
+    def __init__(self, stored: StoredArray, features: list[str], files: Sequence[FileRows] = ()):
+        super().__init__(stored, stored.values)
         self.features = features
-        self.segments = segments
-        self.starts = [0, *accumulate(segment.count for segment in segments[:-1])]
+        self.files = files or [FileRows(stored.name, len(self))]
+        self.starts = [0, *accumulate(file.count for file in self.files[:-1])]
         self.width = len(features)
-        self._values = values
-
-    def __len__(self) -> int:
-        return len(self._values)
 
     def name(self, index: int, length: int = 1) -> str:
         which = bisect_right(self.starts, index) - 1
         first = index - self.starts[which]
-        return self.segments[which].place(first, first + length - 1)
-
-    def at(self, indices: np.ndarray) -> Tensor:
-        return as_float(self._values[indices])
-
-    def read(self, indices: np.ndarray) -> Iterator[Piece]:
-        for run in chunks(len(indices), self.width):
-            yield self.at(indices[run]), []
-
-    def exact(self, indices: np.ndarray) -> Iterator[Tensor]:
-        return exactly(self._values, indices)
+        return self.files[which].place(first, first + length - 1)
 
 
 class Windows(Source):
@@ -77,18 +55,18 @@ class Windows(Source):
         self._window = window
         self._firsts = np.concatenate(
             [
-                start + np.arange(0, segment.count - window + 1, stride)
-                for start, segment in zip(table.starts, table.segments, strict=True)
+                start + np.arange(0, file.count - window + 1, stride)
+                for start, file in zip(table.starts, table.files, strict=True)
             ]
         )
         if not len(self._firsts):
-            longest = max(table.segments, key=lambda segment: segment.count)
+            longest = max(table.files, key=lambda file: file.count)
             raise InputError(
                 f"{longest.name} has {counted(longest.count, 'row')}, fewer than one window of "
                 f"{window}. Give a longer series."
             )
         self.notes.append(f"Cut the rows into windows of {window}, with a stride of {stride}.")
-        if short := [segment.name for segment in table.segments if segment.count < window]:
+        if short := [file.name for file in table.files if file.count < window]:
             self.notes.append(f"Left out the files shorter than one window: {listed(short)}.")
         self.mark(frozenset())
 
@@ -101,7 +79,7 @@ class Windows(Source):
     def rows(self, index: int) -> slice:
         return slice(self._firsts[index], self._firsts[index] + self._window)
 
-    def read(self, indices: np.ndarray) -> Iterator[Piece]:
+    def read(self, indices: np.ndarray) -> Iterator[NotedBatch]:
         for run in chunks(len(indices), self._window * self.table.width):
             yield self.table.at(self._rows_of(indices[run])).transpose(1, 2), []
 
@@ -110,9 +88,8 @@ class Windows(Source):
 
     def rows_in(self, kept: np.ndarray) -> np.ndarray:
         """Return the rows of the windows `kept`; every row of the table if none is left out."""
-        usable = np.ones(len(self.table), bool)
+        usable = np.full(len(self.table), len(kept) == len(self))
         if len(kept) < len(self):
-            usable[:] = False
             for run in chunks(len(kept), self._window):
                 usable[self._rows_of(kept[run])] = True
         return np.flatnonzero(usable)

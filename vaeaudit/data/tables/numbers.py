@@ -14,6 +14,8 @@ POINT, COMMA = ".", ","
 MISSING = {"", "-", "–", "—", "?", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null"}
 MISSING |= {"none", "\\n"}
 
+LARGEST = float(np.finfo("f4").max)
+
 _TRUTH = {"true": 1.0, "false": 0.0}
 _CURRENCY = r"[$€£¥₹]"
 _SPACES = " \u00a0\u202f\u2009'’"
@@ -72,12 +74,9 @@ class NumberColumn:
     _count: int = 0
 
     def extend(self, cells: Sequence[str]) -> None:
-        parts = {mark: _parse_all(cells, mark) for mark in self.readings}
-        failures = {
-            mark: int(np.isfinite(part).argmin())
-            for mark, part in parts.items()
-            if not np.isfinite(part).all()
-        }
+        parts = {mark: _numbers(cells, mark) for mark in self.readings}
+        held = {mark: np.abs(part) <= LARGEST for mark, part in parts.items()}
+        failures = {mark: int(fits.argmin()) for mark, fits in held.items() if not fits.all()}
         if len(failures) == len(parts):
             row = max(failures.values())
             raise self._unreadable(self._count + row, cells[row])
@@ -93,7 +92,7 @@ class NumberColumn:
         where = f"{self.place(row)}, column {self.name!r}"
         if is_missing(cell):
             return missing_value(where)
-        if is_number(cell) and abs(np.nan_to_num(parse(cell, POINT))) < np.finfo("f4").max:
+        if is_number(cell) and abs(np.nan_to_num(parse(cell, POINT))) < LARGEST:
             return InputError(
                 f"{where}: {cell!r} has another decimal mark than the rows above it. Write the "
                 "whole column with decimal points and no thousands separators."
@@ -134,13 +133,8 @@ def resolve(columns: list[NumberColumn], *, expect_commas: bool) -> tuple[list[n
     return values, COMMA in shown
 
 
-def _parse_all(cells: Sequence[str], mark: str) -> np.ndarray:
-    """Return `cells` as numbers. From the first that float32 cannot hold, the rest may be NaN."""
-    values = _numbers(cells, mark)
-    return np.where(np.abs(values) <= np.finfo("f4").max, values, np.nan)
-
-
 def _numbers(cells: Sequence[str], mark: str) -> np.ndarray:
+    """Return `cells` as numbers. From the first that is none, the rest may be NaN."""
     text = "".join(cells)
     # Python reads plain numbers ten times faster, but also takes 1_000.
     if "_" not in text and (mark == POINT or POINT not in text):

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
-from vaeaudit.data.arrays import as_float
-from vaeaudit.data.listing import composed, folder_labels
-from vaeaudit.data.source import Piece, Source
+from vaeaudit.data.arrays.stored import as_float
+from vaeaudit.data.readers.listing import composed, folder_labels
+from vaeaudit.data.source import NotedBatch, Request, Source
 from vaeaudit.errors import InputError
 
 MAX_PIXELS = 80_000_000
@@ -24,6 +25,10 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVI
 _ORIENTATION_TAG = 0x0112
 _BITS_TAG, _PHOTOMETRIC_TAG, _SAMPLE_FORMAT_TAG = 258, 262, 339
 _WHITE_IS_ZERO, _SIGNED = 0, 2
+
+
+def read(path: Path, request: Request) -> Source:
+    return ImageFiles(path.parent, [path.name], request.channels(path), [])
 
 
 class ImageFiles(Source):
@@ -41,28 +46,25 @@ class ImageFiles(Source):
     def name(self, index: int) -> str:
         return composed(self._names[index])
 
-    def read(self, indices: np.ndarray) -> Iterator[Piece]:
+    def read(self, indices: np.ndarray) -> Iterator[NotedBatch]:
         for index in indices:
             path = self._root / self._names[index]
             yield decode(path, str(path), self._channels)
 
 
-def decode(file: Path | IO[bytes], name: str, channels: int) -> Piece:
+def decode(file: Path | IO[bytes], name: str, channels: int) -> NotedBatch:
     """Return one upright image as a batch. A model of 2 or 4 `channels` always gets alpha."""
-    from PIL import Image
-
-    too_large = InputError(
-        f"The image {name} is over the limit of {MAX_PIXELS // 10**6} million pixels. Scale it "
-        "down, or remove it."
-    )
     try:
         # Pillow warns of large images, which we refuse, and of odd metadata, which does no harm.
         with warnings.catch_warnings(action="ignore"):
-            pixels, white, notes = _pixels(file, name, channels, too_large)
+            pixels, white, notes = _pixels(file, name, channels)
     except InputError:
         raise
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise InputError(
+            f"The image {name} is over the limit of {MAX_PIXELS // 10**6} million pixels. Scale it "
+            "down, or remove it."
+        ) from None
     except Exception as error:
         # Decoders meet damage with errors of many types.
         cause = getattr(error, "strerror", None) or "it is corrupt, or in an unknown format"
@@ -72,16 +74,12 @@ def decode(file: Path | IO[bytes], name: str, channels: int) -> Piece:
     return as_float(np.atleast_3d(pixels).transpose(2, 0, 1))[None].div_(white), notes
 
 
-def _pixels(
-    file: Path | IO[bytes], name: str, channels: int, too_large: InputError
-) -> tuple[np.ndarray, int, list[str]]:
+def _pixels(file: Path | IO[bytes], name: str, channels: int) -> tuple[np.ndarray, int, list[str]]:
     """Return an image's pixels, the value of white, and what was done to get them."""
-    from PIL import Image, ImageOps
-
     Image.init()
     with Image.open(file, formats=[kind for kind in _FORMATS if kind in Image.OPEN]) as image:
         if image.width * image.height > MAX_PIXELS:
-            raise too_large
+            raise Image.DecompressionBombError
         notes = []
         tags = dict(getattr(image, "tag_v2", {}))
         bits = _depth(tags, image.mode, name)

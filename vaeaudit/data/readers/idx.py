@@ -2,30 +2,29 @@
 
 import gzip
 import re
+import zlib
 from pathlib import Path
 
 import numpy as np
 
-from vaeaudit.data.array_files import DAMAGE, unpack
-from vaeaudit.data.arrays import Stored
+from vaeaudit.data.arrays.stored import StoredArray
+from vaeaudit.data.arrays.unpack import unpack
+from vaeaudit.data.source import Request
 from vaeaudit.errors import InputError
 
 GZIP_MAGIC = b"\x1f\x8b"
 IMAGES_NAME = re.compile(r"images[-._]idx\d[-._]ubyte(\.gz)?$", re.IGNORECASE)
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+MAGIC = tuple(bytes([0, 0, code]) for code in _TYPES)
 
 
-def is_idx(head: bytes) -> bool:
-    return len(head) >= 4 and head[:2] == b"\0\0" and head[2] in _TYPES
-
-
-def read_idx(path: Path) -> Stored:
+def read(path: Path, request: Request) -> StoredArray:
     """Return the images in `path`, with the labels of the matching file beside it."""
     wanted = _plain(path.name).replace("images", "labels").replace("idx3", "idx1")
     beside = (entry for entry in sorted(path.parent.iterdir()) if _plain(entry.name) == wanted)
     labels = next((_array(e) for e in beside if e.is_file() and wanted != _plain(path.name)), None)
-    return Stored(path.name, _array(path), labels)
+    return StoredArray(path.name, _array(path), labels)
 
 
 def _plain(name: str) -> str:
@@ -38,7 +37,7 @@ def _array(path: Path) -> np.ndarray:
         zipped = file.read(2) == GZIP_MAGIC
     try:
         with gzip.open(path) if zipped else path.open("rb") as file:
-            if not is_idx(head := file.read(4)):
+            if len(head := file.read(4)) < 4 or not head.startswith(MAGIC):
                 raise InputError(
                     f"{path} is not an IDX file. If it is a compressed table or an archive, "
                     "unpack it first."
@@ -48,5 +47,5 @@ def _array(path: Path) -> np.ndarray:
             if zipped:
                 return unpack(file, dtype, shape, path)
             return np.memmap(path, dtype, "r", offset=file.tell()).reshape(shape)
-    except (*DAMAGE, gzip.BadGzipFile) as error:
+    except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is truncated or damaged. Download it again.") from error

@@ -3,13 +3,15 @@
 import csv
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from vaeaudit.data.columns import folded, positions
-from vaeaudit.data.numbers import is_missing, is_number
+from charset_normalizer import from_path
+
 from vaeaudit.data.source import counted
+from vaeaudit.data.tables.columns import folded, positions
+from vaeaudit.data.tables.numbers import is_missing, is_number
 from vaeaudit.errors import InputError
 
 MAX_TABLE_BYTES = 2 * 2**30
@@ -21,7 +23,7 @@ _TOTALS = {"total", "totals", "grand total", "sum"}
 _SAMPLE_LINES = 200
 
 #: The line on which a row starts, and its cells.
-Record = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 
 
 class TextTable:
@@ -48,10 +50,10 @@ class TextTable:
         elif not self.names[0] and sample[-1][1][0].strip():
             self.notes.append("Left out the first column, which has no name, as row numbers.")
 
-    def rows(self) -> Iterator[Record]:
+    def rows(self) -> Iterator[NumberedRow]:
         """Yield the rows of data, each with a cell for every name."""
         width, header = len(self.names), self._layout.header
-        last: Record | None = None
+        last: NumberedRow | None = None
         gaps = empty = 0
         for line, cells in self._records():
             # Files that were joined end to end repeat their header.
@@ -68,10 +70,7 @@ class TextTable:
                 )
             if last:
                 yield last
-            last, gaps = (
-                (line, cells if len(cells) == width else (cells + [""] * width)[:width]),
-                empty,
-            )
+            last, gaps = (line, (cells + [""] * width)[:width]), empty
         if gaps:
             self.notes.append(f"Skipped {counted(gaps, 'empty row')} in {self.path.name}.")
         if last and folded(last[1][0]).rstrip(":") in _TOTALS:
@@ -84,7 +83,7 @@ class TextTable:
             # The byte-order mark, and the end-of-file mark of DOS.
             yield from (line.strip("\ufeff\x1a") for line in file)
 
-    def _records(self) -> Iterator[Record]:
+    def _records(self) -> Iterator[NumberedRow]:
         line = 1
         reader = csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=True)
         try:
@@ -97,8 +96,7 @@ class TextTable:
             ) from error
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
     header: list[str] | None
     names: list[str]
     #: The first line after the titles and the header.
@@ -107,8 +105,6 @@ class _Layout:
 
 
 def _encoding(path: Path) -> str:
-    from charset_normalizer import from_path
-
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is over the limit of 2 GiB for a table. Save it as .npy.")
     # Rows of digits look like noise, so no amount of it may disqualify an encoding.
@@ -142,7 +138,7 @@ def _filled(cells: list[str]) -> bool:
     return bool("".join(cells).strip())
 
 
-def _layout(sample: list[Record], known: set[str]) -> _Layout:
+def _layout(sample: list[NumberedRow], known: set[str]) -> _Layout:
     """Tell titles, the header and data apart by where the numbers start."""
     body = [cells for _, cells in sample[len(sample) // 2 :]]
     width = Counter(len(cells) for cells in body).most_common(1)[0][0]

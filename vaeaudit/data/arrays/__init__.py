@@ -1,0 +1,1 @@
+"""Arrays, wherever they came from."""

@@ -1,0 +1,1 @@
+"""Columns, numbers, rows and windows, wherever a table came from."""

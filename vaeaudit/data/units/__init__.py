@@ -1,0 +1,1 @@
+"""The unit of a budget: from black to white for images, and a spread for features."""
