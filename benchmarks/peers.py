@@ -59,7 +59,7 @@ def authors(attack, rows, *, steps=1000):
     """The paper's code for supervised attacks: one pair at a time, Adam on SKL + ‖ε‖₂, with no
     budget, no clipping, and the weights' gradients on."""
     found = []
-    adapter.requires_grad_(True)
+    attack.pipeline._adapter.requires_grad_(True)
     try:
         with torch.enable_grad():
             for row in rows.split(1):
@@ -73,5 +73,5 @@ def authors(attack, rows, *, steps=1000):
                     optimizer.step()
                 found.append(epsilon.detach().flatten(1))
     finally:
-        adapter.requires_grad_(False).zero_grad()
+        attack.pipeline._adapter.requires_grad_(False).zero_grad()
     return torch.cat(found)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.distributions import Normal
+from torch.distributions import Distribution, Normal
 from torch.nn import functional
 
 import vaeaudit
@@ -159,10 +159,11 @@ def test_a_recurrent_encoder_with_dropout_layers_is_checked_in_eval_mode_and_lef
 
 
 @pytest.mark.parametrize("name", ["detach", "sampling", "log-variance", "NaN mean"])
-def test_the_interface_check_costs_one_batch_and_leaves_values_to_the_audit(name):
+def test_the_interface_check_costs_one_batch_and_leaves_values_to_the_audit(name, monkeypatch):
     faulty, batches = MISTAKES[name][0], []
 
     adapter = changed(encode=lambda x: batches.append(len(x)) or faulty.encode(x))
+    monkeypatch.setattr(Distribution, "_validate_args", False)
     require_interface(adapter, Pipeline(adapter))
 
     assert batches == [2]

@@ -7,6 +7,7 @@ from tests.models import LinearVAE, TwoGroupVAE
 from vaeaudit.catalog import tuning
 from vaeaudit.catalog.tuning import StepSchedule
 from vaeaudit.cli.demo import IMAGES, MODEL
+from vaeaudit.search.mending import MendedSearch
 from vaeaudit.search.task import Task
 
 
@@ -88,6 +89,7 @@ def test_a_search_that_stops_early_is_mended(monkeypatch):
         return record.summaries[0].figures["omega"].mean, status
 
     best, _ = omega_and_status()
+    monkeypatch.setattr(MendedSearch, "probe_hidden_slopes", lambda self: None)
     monkeypatch.setattr(tuning, "AWAY", StepSchedule(tolerance=10))
     monkeypatch.setattr(Task, "steepest_starts", lambda self, rows: self.noise(rows, "start"))
     assert omega_and_status() == (pytest.approx(best, rel=0.05), "mended")

@@ -38,7 +38,7 @@ def test_with_a_wrong_posterior_the_elbo_is_short_by_its_kl_and_importance_sampl
     gap = kl_divergence(model.encode(x), LinearVAE.encode(model, x)).sum(dim=1)
     estimate = sampler(model)
     torch.testing.assert_close(estimate.negative_elbo(x)[:, 0], exact + gap, atol=0.15, rtol=0)
-    torch.testing.assert_close(estimate.negative_log_likelihood(x), exact, atol=0.06, rtol=0)
+    torch.testing.assert_close(replace(estimate, name="log-px")(x), exact, atol=0.06, rtol=0)
 
 
 def test_a_decoder_that_gives_a_mean_is_a_gaussian_of_variance_one_half():

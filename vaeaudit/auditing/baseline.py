@@ -20,6 +20,7 @@ from vaeaudit.auditing.originals import (
     rebased,
     stored_originals,
 )
+from vaeaudit.catalog.command import flag_of
 from vaeaudit.catalog.settings import DataSettings, Settings
 from vaeaudit.catalog.shapes import is_image
 from vaeaudit.common.validation import validated
@@ -32,9 +33,6 @@ from vaeaudit.result import Result
 from vaeaudit.result.comparable import require_same_budget, require_same_effort
 from vaeaudit.result.record import SEARCH_VERSION, Record
 
-#: Settings that belong to the machine, and those that chose the stored inputs.
-_LOCAL = {"device", "batch_size"}
-_OF_THE_INPUTS = (*DataSettings.model_fields, "seed", "references", "targets", "calibration")
 #: How the notes of format 1 begin that tell of a step after decoding.
 _CONVERSION = re.compile(r"(Anomalies: )?(Scaled from|Cropped|Converted|Resized|Removed the alpha)")
 _NEW_BASELINE = "If the change is meant, audit with --data alone and make that the new baseline."
@@ -44,13 +42,12 @@ def settings_like(baseline: Result, given: dict[str, Any]) -> Settings:
     """Return the baseline's settings with `given` on top, if that still makes a fair test."""
     stored = baseline.record.settings
     settings = validated(
-        Settings, stored.model_dump(include=set(Settings.model_fields) - _LOCAL) | given
+        Settings, stored.model_dump(include=set(Settings.model_fields) - Settings.names_where(local=True)) | given
     )
-    for name in _OF_THE_INPUTS:
+    for name in sorted(Settings.names_where(chooses_inputs=True)):
         if getattr(settings, name) != getattr(stored, name):
-            flag = "--" + name.replace("_", "-")
             raise InputError(
-                f"{flag} differs from the baseline's, whose stored inputs are reused. Drop it."
+                f"{flag_of(name)} differs from the baseline's, whose stored inputs are reused. Drop it."
             )
     require_same_budget(settings, stored)
     require_same_effort(settings, stored, baseline.record.attack)

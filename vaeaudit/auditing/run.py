@@ -225,7 +225,7 @@ def _fingerprint(
         "model": [model.weights_sha256, model.file_sha256, model.options],
         "adapter source": source_sha256(adapter),
         "data": hash_arrays({name: values.numpy() for name, values in tensors.items()}),
-        **settings.model_dump(mode="json", exclude={"batch_size", "device"}),
+        **settings.model_dump(mode="json", exclude=Settings.names_where(local=True)),
     }
 
 

@@ -174,7 +174,7 @@ class Pipeline:
 
     @cached_property
     def model_batches(self) -> Batches:
-        return self.batches(self.footprint.model)
+        return self.batches(0 if self._settings.batch_size else self.footprint.model)
 
     def batches(self, bytes_per_input: int, *, gradients: bool = True) -> Batches:
         if self._settings.batch_size:

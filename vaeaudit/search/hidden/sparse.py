@@ -9,6 +9,7 @@ from torch import Tensor
 from vaeaudit.catalog import tuning
 from vaeaudit.runtime.batching import flat
 from vaeaudit.runtime.randomness import generator_for
+from vaeaudit.search.ascent import strongest
 from vaeaudit.search.hidden.bridges import Bridges
 from vaeaudit.search.objective import Objective, with_gradient
 from vaeaudit.search.task import Task
@@ -23,7 +24,7 @@ def swept_starts(task: Task, row: Tensor) -> Tensor | None:
             lambda x, rows: task.gap(task.code(x, rows), task.clean_code(rows)),
             task.pipeline.encoder_batches,
             task.pipeline.winograd,
-            task.pipeline.may_use_bfloat16 and task.bfloat16,
+            task.bfloat16,
         )
         found = []
         for directions in (*_groups_of_values(task, row), *_hidden_units(task, row)):
@@ -31,7 +32,7 @@ def swept_starts(task: Task, row: Tensor) -> Tensor | None:
             region = task.region(rows)
             deltas = region.furthest(directions)
             gains = moved.values(region.inputs(deltas), rows).nan_to_num(0)
-            found.append((float(gains.max()), deltas[gains.argmax()]))
+            found.append((float(gains.max()), deltas[strongest(gains, len(gains))[0]]))
         best = [
             delta for _, delta in sorted(found, key=lambda pair: -pair[0])
         ] * tuning.SPARSE_STARTS
