@@ -1,10 +1,10 @@
 import numpy as np
+from vaeaudit.model.spec import input_spec
 
 import vaeaudit
 from vaeaudit.catalog.settings import Settings
 from vaeaudit.data.dataset import open_dataset
 from vaeaudit.data.draw import draw
-from vaeaudit.model.spec import input_spec
 
 
 def model(*shape, **members):

@@ -21,7 +21,7 @@ from vaeaudit.auditing.originals import (
     stored_originals,
 )
 from vaeaudit.catalog.command import flag_of
-from vaeaudit.catalog.settings import DataSettings, Settings
+from vaeaudit.catalog.settings import Settings
 from vaeaudit.catalog.shapes import is_image
 from vaeaudit.common.validation import validated
 from vaeaudit.data.inputs import Draw, Inputs, Space
@@ -42,12 +42,14 @@ def settings_like(baseline: Result, given: dict[str, Any]) -> Settings:
     """Return the baseline's settings with `given` on top, if that still makes a fair test."""
     stored = baseline.record.settings
     settings = validated(
-        Settings, stored.model_dump(include=set(Settings.model_fields) - Settings.names_where(local=True)) | given
+        Settings,
+        stored.model_dump(include=set(Settings.model_fields) - Settings.names_where(local=True))
+        | given,
     )
     for name in sorted(Settings.names_where(chooses_inputs=True)):
         if getattr(settings, name) != getattr(stored, name):
             raise InputError(
-                f"{flag_of(name)} differs from the baseline's, whose stored inputs are reused. Drop it."
+                f"{flag_of(name)} differs from the baseline's, whose inputs are reused. Drop it."
             )
     require_same_budget(settings, stored)
     require_same_effort(settings, stored, baseline.record.attack)
