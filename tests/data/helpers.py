@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 
 import vaeaudit
@@ -13,11 +15,19 @@ def model(*shape, **members):
 
 
 def spec(adapter):
-    return input_spec(adapter)
+    def reconstruct(x, conditions):
+        return adapter.decode(adapter.encode(x).mean).mean
+
+    conditional = getattr(adapter, "conditional", False)
+    return replace(input_spec(adapter), reconstruct=reconstruct, conditional=conditional)
+
+
+def chosen(condition=(), **settings):
+    return Settings(**settings).model_copy(update={"condition": condition})
 
 
 def opened(adapter, data, space=None, **settings):
-    return open_dataset(spec(adapter), data, Settings(**settings), space=space)
+    return open_dataset(spec(adapter), data, chosen(**settings), space=space)
 
 
 def everything(dataset):
@@ -30,7 +40,7 @@ def values(adapter, data, **settings):
 
 def drawn(adapter, data, references, targets=0, calibration=0, anomalies=None, **settings):
     counts = {"references": references, "targets": targets, "calibration": calibration}
-    return draw(spec(adapter), data, Settings(**settings), anomalies=anomalies, **counts)
+    return draw(spec(adapter), data, chosen(**settings), anomalies=anomalies, **counts)
 
 
 def pixels(*shape, seed=0):

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.data.helpers import everything, model, opened, spec, values
 from vaeaudit import AdapterError, InputError
-from vaeaudit.data.readers import text_table
 from vaeaudit.data.space import valid_range
+from vaeaudit.data.tables import cells
 
 CLEAN = "site,größe,load,label\nA,1.5,1200.25,ok\nB,-2,7,bad\nC,0.125,3000,ok\n"
 VALUES = np.float32([[1.5, 1200.25], [-2, 7], [0.125, 3000]])
@@ -62,7 +62,7 @@ def test_a_table_as_spreadsheets_save_it_equals_its_clean_twin(write, content):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_whatever_pandas_writes_is_read_back(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(text_table, "_CHUNK_CELLS", 1)
+    monkeypatch.setattr(cells, "_CHUNK_CELLS", 1)
     random = np.random.default_rng(seed)
     width = int(random.integers(1, 6))
     table = random.normal(size=(150, width)) * 10.0 ** random.integers(-6, 7, width)

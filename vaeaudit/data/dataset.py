@@ -4,6 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,14 @@ import torch
 from torch import Tensor
 
 from vaeaudit.catalog.settings import DataSettings
+from vaeaudit.data.conditions import class_conditions, column_conditions
 from vaeaudit.data.inputs import Inputs, Space
 from vaeaudit.data.prepare import Preparation
 from vaeaudit.data.readers.registry import open_source
-from vaeaudit.data.source import Request, Source, chunks, counted
+from vaeaudit.data.source import Request, Source, chunks, counted, spelled_name
 from vaeaudit.data.space import feature_range, feature_space, image_space, within
 from vaeaudit.data.spec import InputSpec
-from vaeaudit.data.tables.columns import positions
+from vaeaudit.data.tables.columns import positions, require_column
 from vaeaudit.data.tables.rows import Windows
 from vaeaudit.data.units.features import Moments
 from vaeaudit.errors import InputError
@@ -35,7 +37,11 @@ class Dataset:
         #: The inputs whose labels suit this set's role.
         self.kept = np.arange(len(source))
         self._spec = spec
-        self._prepare = Preparation(spec, in_model_units=source.in_model_units)
+        #: For a conditional model, the condition of each row.
+        self.conditions: Tensor | None = None
+        # What is in the model's units has been through the user's own preparation.
+        unprepared = replace(spec, prepare=None) if source.in_model_units else spec
+        self._prepare = Preparation(unprepared, in_model_units=source.in_model_units)
         # Marks and not counts, so that an input taken twice is counted once.
         self._changed: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(source), bool))
 
@@ -47,7 +53,7 @@ class Dataset:
         """Sentences on how the data was read, and on every resize and conversion so far."""
         changes = sorted(self._changed.items())
         return [
-            *dict.fromkeys(self.source.notes),
+            *dict.fromkeys(map(spelled_name, self.source.notes)),
             *(f"{change}: {counted(int(marks.sum()), 'input')}." for change, marks in changes),
         ]
 
@@ -73,6 +79,7 @@ class Dataset:
             names,
             [labels[index] if labels else None for index in chosen],
             [partial(self._original, index) for index in chosen.tolist()],
+            None if self.conditions is None else self.conditions[self.source.last_rows(chosen)],
         )
 
     def _original(self, index: int) -> Tensor:
@@ -118,16 +125,50 @@ def open_dataset(
     scales and frozen features, and its columns are matched to that set's by name.
     """
     dataset = open_unmeasured(spec, data, settings, space=space)
+    set_conditions(spec, settings, [dataset])
     if space is None:
+        require_ignored(spec, settings, [dataset])
         dataset.measure(settings)
     return dataset
+
+
+def labels_are_classes(spec: InputSpec, settings: DataSettings) -> bool:
+    """Say whether the model takes the labels as its condition."""
+    return spec.conditional and not Request(spec, settings).condition
+
+
+def set_conditions(spec: InputSpec, settings: DataSettings, sets: list[Dataset]) -> None:
+    if labels_are_classes(spec, settings):
+        classes = class_conditions([d.source for d in sets], [d.name for d in sets])
+        for dataset, numbers in zip(sets, classes, strict=True):
+            dataset.conditions = numbers
+    elif spec.conditional:
+        for dataset in sets:
+            dataset.conditions = column_conditions(dataset.source, dataset.name)
+
+
+def require_ignored(spec: InputSpec, settings: DataSettings, sets: list[Dataset]) -> None:
+    """Refuse to ignore a column that no table has, unless the adapter names its features."""
+    if spec.features or not settings.ignore:
+        return
+    if not (columns := [name for dataset in sets for name in dataset.source.columns]):
+        raise InputError(
+            f"{sets[0].name} is already cut into inputs, so --ignore does not apply. Drop it, or "
+            "give a table."
+        )
+    for name in settings.ignore:
+        require_column(name, list(dict.fromkeys(columns)), "--ignore")
 
 
 def open_unmeasured(
     spec: InputSpec, data: Any, settings: DataSettings, *, space: Space | None = None
 ) -> Dataset:
     """Open data like `open_dataset`, with the range of its features but not yet their units."""
-    name = os.fspath(data) if isinstance(data, str | os.PathLike) else "data"
+    name = (
+        os.fsencode(data).decode(errors="backslashreplace")
+        if isinstance(data, str | os.PathLike)
+        else "data"
+    )
     require_applicable(spec, settings)
     features = space.features if space else spec.features
     # A `prepare` that changes the number of features leaves only positions for names.
@@ -147,6 +188,8 @@ def open_unmeasured(
 
 def require_applicable(spec: InputSpec, settings: DataSettings) -> None:
     """Refuse the settings that would have no effect on this model's inputs."""
+    if Request(spec, settings).condition and not spec.conditional:
+        raise InputError("--condition is for conditional models, but this one takes none. Drop it.")
     if spec.is_image:
         unused = [name for name in DataSettings.model_fields if name != "normal_label"]
         purpose = "tables and series"

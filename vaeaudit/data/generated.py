@@ -39,6 +39,11 @@ def generate(spec: InputSpec, count: int, seed: int, role: int, space: Space) ->
 
 
 def _samples(spec: InputSpec, count: int, seed: int, role: int) -> Tensor:
+    if spec.conditional or spec.sample is None:
+        labelled = "labelled inputs" if spec.conditional else "some"
+        raise InputError(
+            f"Adapter {spec.name} cannot generate inputs. Give {labelled} with --data."
+        )
     state = np.random.SeedSequence([seed, role]).generate_state(1)
     generator = torch.Generator().manual_seed(int(state[0]))
     values = torch.empty(count, *spec.input_shape)

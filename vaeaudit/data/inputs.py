@@ -20,19 +20,24 @@ class Inputs:
     labels: list[str | None]
     #: For each, reads it again as it was decoded, before any preparation. Empty without data.
     originals: list[Callable[[], Tensor]] = field(default_factory=list)
+    #: For a conditional model: classes as int64 (count,), or columns as float32 (count, k).
+    conditions: Tensor | None = None
 
     def where(self, keep: list[bool]) -> "Inputs":
         lists: list[list[Any]] = [self.names, self.labels, self.originals]
         names, labels, originals = (list(compress(each, keep)) for each in lists)
-        return Inputs(self.values[keep], names, labels, originals)
+        conditions = None if self.conditions is None else self.conditions[keep]
+        return Inputs(self.values[keep], names, labels, originals, conditions)
 
     @staticmethod
     def joined(parts: list["Inputs"]) -> "Inputs":
+        conditions = [part.conditions for part in parts if part.conditions is not None]
         return Inputs(
             torch.cat([part.values for part in parts]),
             [name for part in parts for name in part.names],
             [label for part in parts for label in part.labels],
             [original for part in parts for original in part.originals],
+            torch.cat(conditions) if conditions else None,
         )
 
 

@@ -7,7 +7,13 @@ import numpy as np
 import torch
 
 from vaeaudit.catalog.settings import DataSettings
-from vaeaudit.data.dataset import Dataset, open_unmeasured
+from vaeaudit.data.dataset import (
+    Dataset,
+    labels_are_classes,
+    open_unmeasured,
+    require_ignored,
+    set_conditions,
+)
 from vaeaudit.data.inputs import Space
 from vaeaudit.data.labels import Labels
 from vaeaudit.data.normal import Normality, normality
@@ -43,13 +49,20 @@ def open_sets(
     shared = normal.space if normal else space
     other = None if second is None else open_unmeasured(spec, second, settings, space=shared)
     opened = [dataset for dataset in (normal, other) if dataset]
+    if space is None:
+        require_ignored(spec, settings, opened)
     if settings.label_column and not space and not any(dataset.source.labels for dataset in opened):
         raise InputError(
             f"--label-column names {settings.label_column!r}, but {opened[-1].name} has no such "
             "column. Check the name, or drop the option."
         )
     ours, theirs = (d.source.row_labels if d else None for d in (normal, other))
-    found = normality(ours, theirs, settings)
+    set_conditions(spec, settings, opened)
+    if labels_are_classes(spec, settings) and not settings.normal_label:
+        classes = (name for labels in (ours, theirs) if labels for name in labels.counts())
+        found = Normality(frozenset(classes), classes=True)
+    else:
+        found = normality(ours, theirs, settings)
     for dataset in opened:
         dataset.source.mark(found.normal)
     if normal and (labels := normal.source.labels):
@@ -103,8 +116,9 @@ def _errors(spec: InputSpec, dataset: Dataset, indices: np.ndarray) -> torch.Ten
     """Return the squared error of each reconstruction, by feature or channel."""
     errors = []
     for run in chunks(len(indices), int(np.prod(spec.input_shape)), limit=2**15):
-        x = dataset.take(indices[run]).values
+        inputs = dataset.take(indices[run])
+        x = inputs.values
         with torch.no_grad():
-            error = (spec.reconstruct(x) - x).square()
+            error = (spec.reconstruct(x, inputs.conditions) - x).square()
         errors.append(error.reshape(*x.shape[:2], -1).mean(dim=2).cpu())
     return torch.cat(errors)

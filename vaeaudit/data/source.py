@@ -1,5 +1,7 @@
 """What every reader of data provides."""
 
+import os
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +26,18 @@ class Request:
     settings: DataSettings
     #: The features that the adapter or an earlier table named, which a table must match.
     features: list[str] | None = None
+    #: What follows the colon in `data.npz:KEY`.
+    key: str | None = None
+
+    @property
+    def condition(self) -> tuple[str, ...]:
+        """The columns that a conditional model gets beside its input."""
+        return getattr(self.settings, "condition", ())
+
+    def is_whole_series(self, width: int) -> bool:
+        """Say whether a row of `width` values is one input of a model with a single channel."""
+        cut = self.settings.window or self.settings.stride
+        return width > 1 and self.spec.shape_in_data == (1, width) and not cut
 
     def channels(self, images: object) -> int:
         """Return the channels to decode `images` to. Refuse if the model takes no images."""
@@ -54,6 +68,11 @@ class Source(ABC):
         self.features: list[str] | None = None
         #: The images are not in [0, 1], so they can only be in the model's own units.
         self.in_model_units = False
+        #: The name of every column of a table, read or not.
+        self.columns: list[str] = []
+        #: For each row, its date and time as written, and its values in the --condition columns.
+        self.row_times: Sequence[str] | None = None
+        self.row_conditions: Tensor | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -75,6 +94,17 @@ class Source(ABC):
         """The labels as the data has them. Only windows of a series take theirs from rows."""
         return self.labels
 
+    @property
+    def times(self) -> list[str] | None:
+        """Each input's date and time as the data spells them, if it has any."""
+        if (times := self.row_times) is None:
+            return None
+        return [times[row] for row in self.last_rows(np.arange(len(self))).tolist()]
+
+    def last_rows(self, indices: np.ndarray) -> np.ndarray:
+        """Return the rows that give inputs their time and their condition."""
+        return indices
+
     def mark(self, normal: frozenset[str]) -> None:  # noqa: B027
         """Learn the meanings of the normal labels, which matter to inputs that have several."""
 
@@ -87,6 +117,14 @@ def chunks(count: int, values_each: int, limit: int = 2**22) -> Iterator[slice]:
     """Split `count` items into runs of about `limit` values, to be converted at once."""
     step = max(1, limit // max(1, values_each))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def spelled_name(name: str) -> str:
+    """Spell a file's name as text that is the same on every system.
+
+    macOS keeps accents apart from their letters, and a name on Linux need not be UTF-8.
+    """
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def counted(count: int, noun: str) -> str:

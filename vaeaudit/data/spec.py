@@ -26,8 +26,11 @@ class InputSpec:
     feature_names: Sequence[str] | None
     #: None unless the adapter has its own.
     prepare: Callable[[Tensor], Any] | None
-    sample: Callable[[int, Generator], Tensor | None]
-    reconstruct: Callable[[Tensor], Tensor]
+    #: Never called for a conditional model.
+    sample: Callable[[int, Generator], Tensor | None] | None
+    #: Takes inputs and their conditions, which are None unless the model is conditional.
+    reconstruct: Callable[[Tensor, Tensor | None], Tensor]
+    conditional: bool = False
 
     @cached_property
     def is_image(self) -> bool:

@@ -15,20 +15,18 @@ _MOST_CHANNELS = 4
 
 def image_array(stored: StoredArray, spec: InputSpec) -> ArraySource:
     """Read NHW, NHWC or NCHW images."""
-    values = _channels_first(stored, spec.input_shape)
+    values = channels_first(stored, spec.input_shape)
     floating = "float" in stored.type_name
-    white = 1 if floating else _white(stored)
+    white = white_of(stored)
     source = ArraySource(stored, values, white)
     if not floating and white != 255:
         source.notes.append(f"Read the whole numbers in {stored.name} with {white:,} as white.")
     if floating and spec.needs_stretch:
-        source.in_model_units = any(
-            low < -PIXEL_ROUNDING or high > 1 + PIXEL_ROUNDING for low, high in _ranges(values)
-        )
+        source.in_model_units = leaves_unit_range(values)
     return source
 
 
-def _channels_first(stored: StoredArray, shape: tuple[int, ...]) -> Array:
+def channels_first(stored: StoredArray, shape: tuple[int, ...]) -> Array:
     values = stored.values
     each = tuple(values.shape[1:])
     if len(each) == 2 and (each == shape[1:] or min(each) > _MOST_CHANNELS):
@@ -48,9 +46,10 @@ def _channels_first(stored: StoredArray, shape: tuple[int, ...]) -> Array:
     )
 
 
-def _white(stored: StoredArray) -> int:
+def white_of(stored: StoredArray) -> int:
     """Return the whole number that stands for white. Binarised images hold only 0 and 1."""
-    kind = stored.type_name
+    if "float" in (kind := stored.type_name):
+        return 1
     least, most = 0.0, 0.0
     for low, high in _ranges(stored.values):
         least, most = min(least, low), max(most, high)
@@ -63,6 +62,10 @@ def _white(stored: StoredArray) -> int:
         f"{stored.name} holds whole numbers from {least:g} to {most:g}, but pixels run from 0 "
         "to 255. Save the images as uint8, or as floats in [0, 1]."
     )
+
+
+def leaves_unit_range(values: Array) -> bool:
+    return any(low < -PIXEL_ROUNDING or high > 1 + PIXEL_ROUNDING for low, high in _ranges(values))
 
 
 def _ranges(values: Array) -> Iterator[tuple[float, float]]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from vaeaudit.data.labels import Labels
-from vaeaudit.data.source import NotedBatch, Source, chunks
+from vaeaudit.data.source import NotedBatch, Source, chunks, spelled_name
 from vaeaudit.errors import InputError
 
 Array = np.ndarray | Tensor
@@ -50,7 +50,7 @@ class ArraySource(Source):
 
     def __init__(self, stored: StoredArray, values: Array, white: int = 1) -> None:
         super().__init__(Labels.from_array(stored.labels, len(values), stored.name), stored.notes)
-        self._name = stored.name
+        self._name = spelled_name(stored.name)
         self._values = values
         self._white = white
 

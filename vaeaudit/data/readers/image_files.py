@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from vaeaudit.data.arrays.stored import as_float
-from vaeaudit.data.readers.listing import composed, folder_labels
-from vaeaudit.data.source import NotedBatch, Request, Source
+from vaeaudit.data.readers.listing import folder_labels
+from vaeaudit.data.source import NotedBatch, Request, Source, spelled_name
 from vaeaudit.errors import InputError
 
 MAX_PIXELS = 80_000_000
@@ -44,7 +44,7 @@ class ImageFiles(Source):
         return len(self._names)
 
     def name(self, index: int) -> str:
-        return composed(self._names[index])
+        return spelled_name(self._names[index])
 
     def read(self, indices: np.ndarray) -> Iterator[NotedBatch]:
         for index in indices:
@@ -52,7 +52,7 @@ class ImageFiles(Source):
             yield decode(path, str(path), self._channels)
 
 
-def decode(file: Path | IO[bytes], name: str, channels: int) -> NotedBatch:
+def decode(file: Path | IO[bytes] | Image.Image, name: str, channels: int) -> NotedBatch:
     """Return one upright image as a batch. A model of 2 or 4 `channels` always gets alpha."""
     try:
         # Pillow warns of large images, which we refuse, and of odd metadata, which does no harm.
@@ -74,10 +74,15 @@ def decode(file: Path | IO[bytes], name: str, channels: int) -> NotedBatch:
     return as_float(np.atleast_3d(pixels).transpose(2, 0, 1))[None].div_(white), notes
 
 
-def _pixels(file: Path | IO[bytes], name: str, channels: int) -> tuple[np.ndarray, int, list[str]]:
+def _pixels(
+    file: Path | IO[bytes] | Image.Image, name: str, channels: int
+) -> tuple[np.ndarray, int, list[str]]:
     """Return an image's pixels, the value of white, and what was done to get them."""
     Image.init()
-    with Image.open(file, formats=[kind for kind in _FORMATS if kind in Image.OPEN]) as image:
+    formats = [kind for kind in _FORMATS if kind in Image.OPEN]
+    with (
+        file.copy() if isinstance(file, Image.Image) else Image.open(file, formats=formats) as image
+    ):
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         notes = []
@@ -86,7 +91,7 @@ def _pixels(file: Path | IO[bytes], name: str, channels: int) -> tuple[np.ndarra
         if getattr(image, "is_animated", False):
             notes.append("Took the first of several frames")
         # Pillow has no 16-bit colour mode; only the decoder's arguments show the file's depth.
-        if image.mode[0] != "I" and re.search(r";16[BLN]", str(image.tile[:1])):
+        if image.mode[0] != "I" and re.search(r";16[BLN]", str(getattr(image, "tile", [])[:1])):
             notes.append("Reduced 16-bit colour to 8 bits")
         if image.getexif().get(_ORIENTATION_TAG) in range(2, 9):
             notes.append("Turned upright as the EXIF data says")

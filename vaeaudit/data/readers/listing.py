@@ -2,11 +2,10 @@
 
 import os
 import re
-import unicodedata
 from pathlib import Path
 
 from vaeaudit.data.labels import NORMAL_WORDS, Labels, meaning
-from vaeaudit.data.source import counted, listed
+from vaeaudit.data.source import counted, listed, spelled_name
 from vaeaudit.errors import InputError
 
 MAX_FILES = 5_000_000
@@ -48,20 +47,15 @@ def list_files(root: Path) -> list[str]:
                 "of folders. Give one of its subfolders."
             )
         pending += sorted(subfolders, reverse=True)
-    names.sort(key=composed)
+    names.sort(key=spelled_name)
     return names
-
-
-def composed(name: str) -> str:
-    """Spell a file's name as every system but macOS does, with accents joined to letters."""
-    return unicodedata.normalize("NFC", name)
 
 
 def folder_labels(names: list[str]) -> Labels | None:
     """Label each file with its subfolder: the top one, unless a deeper level sorts the files."""
     parents: dict[str, int] = {}
     codes = [parents.setdefault(name.rpartition("/")[0], len(parents)) for name in names]
-    paths = [composed(parent).split("/") for parent in parents]
+    paths = [spelled_name(parent).split("/") for parent in parents]
     normal = [at for path in paths for at, part in enumerate(path) if meaning(part) in NORMAL_WORDS]
     splits = all(path[0].casefold() in _SPLITS for path in paths) and max(map(len, paths)) > 1
     level = min(normal, default=int(splits))

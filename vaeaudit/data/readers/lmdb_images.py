@@ -12,7 +12,7 @@ import numpy as np
 
 from vaeaudit.data.arrays.stored import as_float
 from vaeaudit.data.readers.image_files import decode
-from vaeaudit.data.source import NotedBatch, Request, Source
+from vaeaudit.data.source import NotedBatch, Request, Source, spelled_name
 from vaeaudit.errors import InputError
 
 DATA_FILE = "data.mdb"
@@ -28,7 +28,7 @@ class LmdbImages(Source):
     def __init__(self, folder: Path, channels: int) -> None:
         super().__init__()
         self._folder = folder
-        self._name = folder.absolute().name
+        self._name = spelled_name(folder.absolute().name)
         self._channels = channels
         with self._reading() as records:
             self._count: int = records.stat()["entries"]
@@ -65,7 +65,9 @@ class LmdbImages(Source):
         damaged = InputError(f"{self._folder} is a truncated or damaged LMDB. Copy it again.")
         try:
             # Without a lock file, so that read-only data opens and nothing is written beside it.
-            with lmdb.open(str(self._folder), readonly=True, lock=False, readahead=False) as store:
+            with lmdb.open(
+                bytes(self._folder), readonly=True, lock=False, readahead=False
+            ) as store:
                 size = (store.info()["last_pgno"] + 1) * store.stat()["psize"]
                 # Touching a page past the end of the file would kill the process.
                 if (self._folder / DATA_FILE).stat().st_size < size:

@@ -17,37 +17,44 @@ from vaeaudit.errors import InputError
 def read(path: Path, request: Request) -> StoredArray:
     with path.open("rb") as file:
         if file.read(2) == b"PK":
-            return _read_npz(path)
+            return _read_npz(path, request)
         file.seek(0)
-        _header(file, path)
+        _require_plain(_header(file)[2], path)
     return StoredArray(path.name, np.load(path, mmap_mode="r", allow_pickle=False))
 
 
-def _read_npz(path: Path) -> StoredArray:
+def _read_npz(path: Path, request: Request) -> StoredArray:
     with zipfile.ZipFile(path) as archive:
 
         def array(key: str) -> np.ndarray:
             with archive.open(f"{key}.npy") as file:
-                shape, fortran, dtype = _header(file, path)
+                shape, fortran, dtype = _header(file)
+                _require_plain(dtype, path)
                 values = unpack(file, dtype, shape[::-1] if fortran else shape, path)
                 return values.T if fortran else values
 
-        keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-        if not keys:
+        shapes = {}
+        for name in archive.namelist():
+            if name.endswith(".npy"):
+                with archive.open(name) as file:
+                    shapes[name.removesuffix(".npy")] = _header(file)[0]
+        if not shapes:
             raise InputError(
                 f"{path} is an archive without NumPy arrays. Unpack a folder of images, save a "
                 "spreadsheet as CSV, and save tensors as .safetensors or .npy."
             )
-        inputs, labels, notes = choose_arrays(keys, path)
+        inputs, labels, notes = choose_arrays(shapes, path, request)
         return StoredArray(path.name, array(inputs), array(labels) if labels else None, notes)
 
 
-def _header(file: IO[bytes], path: Path) -> tuple[tuple[int, ...], bool, np.dtype]:
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     old = npy.read_magic(file) == (1, 0)
-    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    return (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+
+
+def _require_plain(dtype: np.dtype, path: Path) -> None:
     if dtype.hasobject:
         raise InputError(
             f"{path} holds pickled Python objects, which could run code. Save inputs as one "
             "array of uint8 or float32, and labels as numbers or with .astype(str)."
         )
-    return shape, fortran, dtype

@@ -5,6 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from vaeaudit.data.arrays.stored import StoredArray
 from vaeaudit.data.readers import (
@@ -24,6 +26,7 @@ from vaeaudit.data.readers import (
     numpy_files,
     safetensors_file,
     text_table,
+    torch_dataset,
 )
 from vaeaudit.data.readers.fitting import fitted
 from vaeaudit.data.readers.listing import list_files, with_suffix, without_masks
@@ -46,6 +49,7 @@ _KINDS = (
     "Give a folder of images or tables, an image, a CSV or TSV table, an .npy, .npz, "
     ".safetensors or IDX file, a CIFAR-10 batch, or an LMDB folder."
 )
+_KEYED = re.compile(r"(.+?\.(?:npz|safetensors)):(.+)", re.IGNORECASE)
 # In order of preference. NVAE is evaluated on validation.lmdb even where there is a test.lmdb.
 _HELD_OUT = (r"(?<![a-z])val(id|idation)?(?![a-z])", r"(?<![a-z])(test|t10k)(?![a-z])", "")
 
@@ -56,6 +60,8 @@ def open_source(data: Any, request: Request) -> Source:
     if not os.fspath(data):
         raise InputError(f"The path of the data is empty. {_KINDS}")
     path = Path(data).expanduser()
+    if (keyed := _KEYED.fullmatch(str(path))) and not path.exists():
+        path, request = Path(keyed[1]), replace(request, key=keyed[2])
     try:
         return (_from_folder if path.is_dir() else _from_file)(path, request)
     except OSError as error:
@@ -70,11 +76,13 @@ def _from_memory(data: Any, request: Request) -> Source | StoredArray:
         return StoredArray(
             "data", values.detach() if isinstance(values, Tensor) else values, labels
         )
+    if isinstance(values, Dataset | DataLoader):
+        return torch_dataset.read(values, labels, request)
     if isinstance(values, pd.DataFrame):
         return data_frame.read(values, labels, request)
     raise InputError(
         f"Cannot use a {type(values).__name__} as data. Give a path, a tensor, a NumPy array, a "
-        "DataFrame, or a pair of one of these and its labels."
+        "DataFrame, a torch Dataset or DataLoader, or a pair of one of these and its labels."
     )
 
 

@@ -3,11 +3,12 @@
 import csv
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from functools import partial
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from charset_normalizer import from_path
+from charset_normalizer import from_bytes
 
 from vaeaudit.data.source import counted
 from vaeaudit.data.tables.columns import folded, positions
@@ -20,7 +21,8 @@ MAX_COLUMNS = 100_000
 # What spreadsheets write. UTF-8 is first, since nearly any bytes are also valid Windows-1252.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _TOTALS = {"total", "totals", "grand total", "sum"}
-_SAMPLE_LINES = 200
+#: The lines that show a table's layout: fewer where they are long, but more than any title.
+_MOST_SAMPLED, _LEAST_SAMPLED, _SAMPLE_CHARACTERS = 200, 40, 2**21
 
 #: The line on which a row starts, and its cells.
 NumberedRow = tuple[int, list[str]]
@@ -32,32 +34,40 @@ class TextTable:
     def __init__(self, path: Path, known: Collection[str]) -> None:
         self.path = path
         self.notes: list[str] = []
-        self._encoding = _encoding(path)
-        lines = list(islice((line for line in self._lines() if line.strip()), _SAMPLE_LINES))
+        self.encoding = _encoding(path)
+        lines = list(islice((line for line in self.lines() if line.strip()), _MOST_SAMPLED))
+        count = max(_LEAST_SAMPLED, _SAMPLE_CHARACTERS // max(map(len, lines), default=1))
         self.separator = _separator(lines[len(lines) // 2 :][:20], lines[:20])
-        sample = list(islice((row for row in self._records() if _filled(row[1])), _SAMPLE_LINES))
+        sample = list(
+            islice((row for row in self._all_rows() if _filled(row[1])), min(count, _MOST_SAMPLED))
+        )
         if not sample:
             raise InputError(f"{path} holds no rows. Check that it is the right file.")
         if max(len(cells) for _, cells in sample) > MAX_COLUMNS:
             raise InputError(f"{path} is over the limit of {MAX_COLUMNS:,} columns. Use .npy.")
-        self._layout = _layout(sample, {folded(name) for name in known})
+        self.layout = _layout(sample, {folded(name) for name in known})
         #: The columns' names; empty for those that are never read.
-        self.names = self._layout.names
-        if self._layout.title_rows:
-            self.notes.append(f"Skipped {counted(self._layout.title_rows, 'title row')}.")
-        if self._layout.header is None:
+        self.names = self.layout.names
+        width, first = len(self.names), self.layout.first_line
+        #: A few rows of data, with a cell for every name.
+        self.first_rows = [(cells + [""] * width)[:width] for at, cells in sample if at >= first][
+            :5
+        ]
+        if self.layout.title_rows:
+            self.notes.append(f"Skipped {counted(self.layout.title_rows, 'title row')}.")
+        if self.layout.header is None:
             self.notes.append("Found no header, so columns go by their numbers, from 0.")
         elif not self.names[0] and sample[-1][1][0].strip():
             self.notes.append("Left out the first column, which has no name, as row numbers.")
 
     def rows(self) -> Iterator[NumberedRow]:
         """Yield the rows of data, each with a cell for every name."""
-        width, header = len(self.names), self._layout.header
+        width, header = len(self.names), self.layout.header
         last: NumberedRow | None = None
         gaps = empty = 0
-        for line, cells in self._records():
+        for line, cells in self._all_rows():
             # Files that were joined end to end repeat their header.
-            if line < self._layout.first_line or cells == header:
+            if line < self.layout.first_line or cells == header:
                 continue
             # In a table of one column, pandas writes a missing value as a pair of quotes.
             if not _filled(cells) and not (width == 1 and cells == [""]):
@@ -73,19 +83,19 @@ class TextTable:
             last, gaps = (line, (cells + [""] * width)[:width]), empty
         if gaps:
             self.notes.append(f"Skipped {counted(gaps, 'empty row')} in {self.path.name}.")
-        if last and folded(last[1][0]).rstrip(":") in _TOTALS:
+        if last and is_total(last[1][0]):
             self.notes.append(f"Left out the row of totals in {self.path.name}.")
         elif last:
             yield last
 
-    def _lines(self) -> Iterator[str]:
-        with self.path.open(encoding=self._encoding, newline="") as file:
+    def lines(self) -> Iterator[str]:
+        with self.path.open(encoding=self.encoding, newline="") as file:
             # The byte-order mark, and the end-of-file mark of DOS.
             yield from (line.strip("\ufeff\x1a") for line in file)
 
-    def _records(self) -> Iterator[NumberedRow]:
+    def _all_rows(self) -> Iterator[NumberedRow]:
         line = 1
-        reader = csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=True)
+        reader = csv.reader(self.lines(), delimiter=self.separator, skipinitialspace=True)
         try:
             for cells in reader:
                 yield line, cells
@@ -96,7 +106,7 @@ class TextTable:
             ) from error
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
     header: list[str] | None
     names: list[str]
     #: The first line after the titles and the header.
@@ -104,11 +114,19 @@ class _Layout(NamedTuple):
     title_rows: int
 
 
+def is_total(first_cell: str) -> bool:
+    return folded(first_cell).rstrip(":") in _TOTALS
+
+
 def _encoding(path: Path) -> str:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is over the limit of 2 GiB for a table. Save it as .npy.")
+    with path.open("rb") as file:
+        # ASCII reads the same in all of them, and judging it would take many times its size.
+        blocks = iter(partial(file.read, 2**12), b"")
+        telling = b"".join([next(blocks, b""), *filterfalse(bytes.isascii, blocks)])
     # Rows of digits look like noise, so no amount of it may disqualify an encoding.
-    matches = from_path(path, cp_isolation=_ENCODINGS, threshold=100)
+    matches = from_bytes(telling, cp_isolation=_ENCODINGS, threshold=100)
     if not matches:
         raise InputError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
     return min((match.encoding for match in matches), key=_ENCODINGS.index)
@@ -138,7 +156,7 @@ def _filled(cells: list[str]) -> bool:
     return bool("".join(cells).strip())
 
 
-def _layout(sample: list[NumberedRow], known: set[str]) -> _Layout:
+def _layout(sample: list[NumberedRow], known: set[str]) -> Layout:
     """Tell titles, the header and data apart by where the numbers start."""
     body = [cells for _, cells in sample[len(sample) // 2 :]]
     width = Counter(len(cells) for cells in body).most_common(1)[0][0]
@@ -153,14 +171,25 @@ def _layout(sample: list[NumberedRow], known: set[str]) -> _Layout:
     def probed(cells: list[str]) -> list[str]:
         return [cells[at] if at < len(cells) else "" for at in numeric or range(width)]
 
+    def has_known_name(cells: list[str]) -> bool:
+        return any(not is_number(cell) and folded(cell) in known for cell in cells)
+
     def has_names(cells: list[str]) -> bool:
         words = sum(not _has_value(cell) for cell in probed(cells))
-        named = any(folded(cell) in known and not is_number(cell) for cell in cells)
-        return named or words > sum(map(is_number, probed(cells)))
+        return has_known_name(cells) or words > sum(map(is_number, probed(cells)))
+
+    def tops_names(cells: list[str], below: list[str]) -> bool:
+        """Say whether `cells`, though numbers, are only a line above the real header."""
+        if has_names(cells) or any(map(is_number, probed(below))):
+            return False
+        numbered = _counts_up(cells) or _counts_up(["0", *cells])
+        return has_known_name(below) or (numbered and not any(map(_has_value, probed(below))))
 
     # How many cells are filled in each row of names above the first row of numbers.
     filled: dict[int, int] = {}
     for at, (_, cells) in enumerate(sample):
+        if at + 2 < len(sample) and tops_names(cells, sample[at + 1][1]):
+            continue
         if has_names(cells) or (at == 0 and len(sample) > 1 and _counts_up(cells)):
             # The first is counted anyway, since a column of row numbers has no name.
             filled[at] = 1 + sum(bool(cell.strip()) for cell in cells[1:])
@@ -169,7 +198,7 @@ def _layout(sample: list[NumberedRow], known: set[str]) -> _Layout:
     if not filled or 2 * max(filled.values()) <= sum(used):
         names = [name if use else "" for name, use in zip(positions(width), used, strict=True)]
         titles = next(at for at in range(len(sample) + 1) if at not in filled)
-        return _Layout(None, names, sample[titles - 1][0] + 1 if titles else 1, titles)
+        return Layout(None, names, sample[titles - 1][0] + 1 if titles else 1, titles)
 
     # Of equally full rows the first is the header, so that a faulty row of data is never taken
     # for it; unless an empty row sets that one apart as a title.
@@ -186,7 +215,7 @@ def _layout(sample: list[NumberedRow], known: set[str]) -> _Layout:
         del names[0]
     for column in range(1, min(width, len(names))):
         names[column] = names[column] or (str(column) if used[column] else "")
-    return _Layout(header, names, line + 1, at)
+    return Layout(header, names, line + 1, at)
 
 
 def _column(rows: Iterable[list[str]], column: int) -> Iterator[str]:

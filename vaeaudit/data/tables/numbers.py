@@ -30,6 +30,8 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {POINT: _pattern(POINT, COMMA), COMMA: _pattern(COMMA, POINT)}
+# Spares most cells the slow patterns.
+_SHORT_NUMBER = re.compile(r"-?\d{1,99}([.,]\d{1,99})?")
 _TO_PYTHON = {
     POINT: str.maketrans("", "", COMMA + _SPACES),
     COMMA: str.maketrans(COMMA, POINT, POINT + _SPACES),
@@ -53,6 +55,8 @@ def parse(cell: str, mark: str) -> float:
 
 
 def is_number(cell: str) -> bool:
+    if _SHORT_NUMBER.fullmatch(cell):
+        return True
     return not (math.isnan(parse(cell, POINT)) and math.isnan(parse(cell, COMMA)))
 
 

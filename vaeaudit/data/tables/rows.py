@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from vaeaudit.data.arrays.stored import ArraySource, StoredArray
+from vaeaudit.data.arrays.stored import ArraySource, StoredArray, as_float
 from vaeaudit.data.labels import Labels, meaning
 from vaeaudit.data.source import NotedBatch, Source, chunks, counted, listed
 from vaeaudit.errors import InputError
@@ -30,14 +30,24 @@ class FileRows:
 
 
 class Rows(ArraySource):
-    """A table, of shape (rows, features), whose rows are the inputs."""
+    """A table, of shape (rows, features), whose rows are the inputs.
+
+    Columns of `stored` beyond the features are the conditions.
+    """
 
     def __init__(self, stored: StoredArray, features: list[str], files: Sequence[FileRows] = ()):
-        super().__init__(stored, stored.values)
-        self.features = features
-        self.files = files or [FileRows(stored.name, len(self))]
-        self.starts = [0, *accumulate(file.count for file in self.files[:-1])]
         self.width = len(features)
+        super().__init__(stored, stored.values[:, : self.width])
+        if stored.values.shape[1] > self.width:
+            self.row_conditions = as_float(stored.values[:, self.width :])
+        self.features = features
+        self.files = files or [FileRows(self._name, len(self))]
+        self.starts = [0, *accumulate(file.count for file in self.files[:-1])]
+
+    def make_series(self) -> None:
+        """Take each row as a series of one channel."""
+        self._values, self.features = self._values[:, None], None
+        self.notes.append(f"Read each row as one series of {self.width} steps.")
 
     def name(self, index: int, length: int = 1) -> str:
         which = bisect_right(self.starts, index) - 1
@@ -51,7 +61,8 @@ class Windows(Source):
     def __init__(self, table: Rows, window: int, stride: int) -> None:
         super().__init__(notes=table.notes)
         self.table = table
-        self.features = table.features
+        self.features, self.columns = table.features, table.columns
+        self.row_times, self.row_conditions = table.row_times, table.row_conditions
         self._window = window
         self._firsts = np.concatenate(
             [
@@ -78,6 +89,9 @@ class Windows(Source):
 
     def rows(self, index: int) -> slice:
         return slice(self._firsts[index], self._firsts[index] + self._window)
+
+    def last_rows(self, indices: np.ndarray) -> np.ndarray:
+        return np.asarray(self._firsts[indices] + self._window - 1)
 
     def read(self, indices: np.ndarray) -> Iterator[NotedBatch]:
         for run in chunks(len(indices), self._window * self.table.width):
