@@ -20,11 +20,12 @@ X = torch.rand(2, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 
 def tiny(**config):
     torch.manual_seed(0)
-    return diffusers.AutoencoderKL(
-        down_block_types=["DownEncoderBlock2D"] * 3,
-        up_block_types=["UpDecoderBlock2D"] * 3,
-        **{"block_out_channels": [32, 32, 64], **config},
-    ).eval()
+    blocks = {
+        "down_block_types": ["DownEncoderBlock2D"] * 3,
+        "up_block_types": ["UpDecoderBlock2D"] * 3,
+        "block_out_channels": [32, 32, 64],
+    }
+    return diffusers.AutoencoderKL(**blocks | config).eval()
 
 
 def original_layout(weights, blocks=3):
@@ -37,6 +38,7 @@ def original_layout(weights, blocks=3):
         r"mid_block\.attentions\.0": "mid.attn_1",
         r"samplers\.0": "sample",
         "resnets": "block",
+        "attentions": "attn",
         "conv_shortcut": "nin_shortcut",
         "conv_norm_out": "norm_out",
         "group_norm": "norm",
@@ -84,7 +86,8 @@ def hub(monkeypatch):
     """A Hub that has only the files put in `files`, and records what it is asked for."""
     import huggingface_hub
 
-    def download(repository, name):
+    def download(repository, name, revision):
+        name = f"{revision}:{name}" if revision else name
         download.asked.append(repository)
         if name not in download.files:
             raise huggingface_hub.errors.LocalEntryNotFoundError(name)
@@ -213,9 +216,9 @@ def test_the_adapter_makes_none_of_the_usual_mistakes(saved):
 
 
 def test_another_kind_of_model_is_refused_by_name(folder):
-    (folder / "config.json").write_text(json.dumps({"_class_name": "VQModel"}))
+    (folder / "config.json").write_text(json.dumps({"_class_name": "UNet2DModel"}))
 
-    with pytest.raises(vaeaudit.InputError, match="diffusers VQModel"):
+    with pytest.raises(vaeaudit.InputError, match="diffusers UNet2DModel, which is no autoencoder"):
         vaeaudit.load_adapter(folder)
 
 
@@ -283,3 +286,104 @@ def test_a_renamed_file_still_gets_the_config_beside_it(tmp_path):
     file = (tmp_path / "diffusion_pytorch_model.safetensors").rename(tmp_path / "my.safetensors")
 
     assert vaeaudit.load_adapter(file).net.encoder.conv_norm_out.num_groups == 4
+
+
+def test_the_original_layout_with_diffusers_attention_names_is_read(net, tmp_path):
+    names = {"q": "to_q", "k": "to_k", "v": "to_v", "proj_out": "to_out.0"}
+    weights = {
+        re.sub(r"(?<=attn_1\.)(q|k|v|proj_out)", lambda match: names[match[0]], name): (
+            weight.squeeze() if "attn_1" in name else weight
+        )
+        for name, weight in original_layout(net.state_dict()).items()
+    }
+    save_file(weights, tmp_path / "ae.safetensors")
+
+    assert_same_as(vaeaudit.load_adapter(tmp_path / "ae.safetensors"), net)
+
+
+@pytest.mark.parametrize("layout", [dict, original_layout])
+def test_attention_in_down_and_up_blocks_is_found_from_the_weights(layout, tmp_path):
+    net = tiny(
+        down_block_types=["DownEncoderBlock2D"] * 2 + ["AttnDownEncoderBlock2D"],
+        up_block_types=["AttnUpDecoderBlock2D"] + ["UpDecoderBlock2D"] * 2,
+    )
+    save_file(layout(net.state_dict()), tmp_path / "ae.safetensors")
+
+    assert_same_as(vaeaudit.load_adapter(tmp_path / "ae.safetensors"), net)
+
+
+def test_the_decoder_may_have_its_own_width_and_depth(tmp_path):
+    net = tiny()
+    net.decoder = tiny(block_out_channels=[32] * 3, layers_per_block=2).decoder
+    save_file(original_layout(net.state_dict()), tmp_path / "ae.safetensors")
+
+    assert_same_as(vaeaudit.load_adapter(tmp_path / "ae.safetensors"), net)
+
+
+@pytest.mark.parametrize("lost", ["encoder", "decoder"])
+@pytest.mark.parametrize("layout", [dict, original_layout])
+def test_half_a_model_is_named_as_such(net, tmp_path, lost, layout):
+    weights = {k: v for k, v in layout(net.state_dict()).items() if not k.startswith(lost)}
+    save_file(weights, tmp_path / "ae.safetensors")
+
+    with pytest.raises(vaeaudit.InputError, match=f"has no {lost}"):
+        vaeaudit.load_adapter(tmp_path / "ae.safetensors")
+
+
+@pytest.mark.parametrize("how", [{}, {"variant": "fp16"}, {"safe_serialization": False}])
+def test_sharded_weights_are_joined(net, tmp_path, how):
+    net.save_pretrained(tmp_path, max_shard_size="1MB", **how)
+
+    assert len(list(tmp_path.glob("*-of-*"))) > 1
+    assert_same_as(vaeaudit.load_adapter(tmp_path), net)
+    with pytest.raises(vaeaudit.InputError, match="Give --model its folder"):
+        vaeaudit.load_adapter(next(tmp_path.glob("*-of-*")))
+
+
+@pytest.mark.parametrize(
+    ("place", "cause"),
+    [
+        ("../outside.safetensors", "beside it"),
+        ("absent.safetensors", "does not hold|has no absent"),
+    ],
+)
+def test_an_index_that_does_not_fit_its_folder_is_refused(net, tmp_path, place, cause):
+    net.save_pretrained(tmp_path, max_shard_size="1MB")
+    index = tmp_path / f"{WEIGHTS}.index.json"
+    places = json.loads(index.read_text())["weight_map"] | {"quant_conv.bias": place}
+    index.write_text(json.dumps({"weight_map": places}))
+
+    with pytest.raises(vaeaudit.InputError, match=cause):
+        vaeaudit.load_adapter(tmp_path)
+
+
+def test_a_revision_and_a_subfolder_choose_the_files(net, saved, hub):
+    hub.files = {f"v2:small/{name}": saved / name for name in ("config.json", WEIGHTS)}
+
+    assert_same_as(plugin.DiffusersVAE("some-lab/vae", revision="v2", subfolder="small"), net)
+
+
+def test_a_folder_takes_a_subfolder_but_no_revision(net, saved, tmp_path):
+    shutil.copytree(saved, tmp_path / "small")
+
+    assert_same_as(plugin.DiffusersVAE(str(tmp_path), subfolder="small/"), net)
+    with pytest.raises(vaeaudit.InputError, match="--subfolder"):
+        vaeaudit.load_adapter(tmp_path)
+    with pytest.raises(vaeaudit.InputError, match="--revision is for a Hub id"):
+        plugin.DiffusersVAE(str(saved), revision="v2")
+
+
+@pytest.mark.parametrize(
+    ("claim", "cause"),
+    [
+        ({"layers_per_block": 10**9}, "far more layers"),
+        ({"block_out_channels": [2**20]}, "has shape"),
+        ({"block_out_channels": "wide"}, "makes no VQModel"),
+    ],
+)
+def test_a_config_that_the_weights_do_not_bear_out_costs_no_memory(claim, cause, tmp_path):
+    diffusers.VQModel(block_out_channels=[32]).save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps({"_class_name": "VQModel"} | claim))
+
+    with pytest.raises(vaeaudit.InputError, match=cause):
+        vaeaudit.load_adapter(tmp_path)

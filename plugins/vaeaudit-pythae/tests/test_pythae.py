@@ -37,7 +37,7 @@ def assert_same_as(adapter, model, x):
     torch.testing.assert_close(mean, model.predict(x).recon_x)
 
 
-@pytest.mark.parametrize("kind", saved_module.SUPPORTED)
+@pytest.mark.parametrize("kind", saved_module.GAUSSIAN)
 def test_every_supported_model_matches_pythae(kind, tmp_path):
     model = save(tmp_path, kind)
 
@@ -46,7 +46,7 @@ def test_every_supported_model_matches_pythae(kind, tmp_path):
 
 @pytest.mark.parametrize(
     "kind",
-    "AE WAE_MMD RAE_GP RAE_L2 VQVAE SVAE PoincareVAE HVAE RHVAE VAE_IAF VAE_LinNF".split(),  # noqa: SIM905
+    "SVAE PoincareVAE HVAE RHVAE VAE_IAF VAE_LinNF".split(),  # noqa: SIM905
 )
 def test_every_other_model_is_refused_by_name(kind, tmp_path):
     save(tmp_path, kind)
@@ -55,10 +55,71 @@ def test_every_other_model_is_refused_by_name(kind, tmp_path):
         vaeaudit.load_adapter(tmp_path)
 
 
-def test_an_adversarial_auto_encoder_without_a_posterior_is_refused(tmp_path):
-    save(tmp_path, "Adversarial_AE", deterministic_posterior=True)
+POINT_MODELS = pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        *((kind, {}) for kind in saved_module.POINT),
+        ("VQVAE", {"use_ema": True}),
+        ("Adversarial_AE", {"deterministic_posterior": True}),
+    ],
+)
 
-    with pytest.raises(vaeaudit.InputError, match="deterministic_posterior"):
+
+@POINT_MODELS
+def test_a_point_or_quantised_code_matches_pythaes_forward_pass(kind, settings, tmp_path):
+    model, x = save(tmp_path, kind, **settings), blobs(3)
+    expected, adapter = model({"data": x.clone().requires_grad_()}), vaeaudit.load_adapter(tmp_path)
+
+    z = adapter.encode(x)
+    if kind == "VQVAE":
+        z, tokens = adapter.quantise(z)
+        assert torch.equal(tokens, expected.quantized_indices.flatten(1))
+
+    torch.testing.assert_close(z, expected.z)
+    torch.testing.assert_close(adapter.decode(z).mean, expected.recon_x)
+
+
+@POINT_MODELS
+def test_a_point_or_quantised_code_is_audited(kind, settings, tmp_path):
+    save(tmp_path, kind, **settings)
+    quick = {"references": 2, "targets": 1, "steps": 2, "starts": 1, "anomaly": False}
+
+    result = vaeaudit.audit(vaeaudit.load_adapter(tmp_path), blobs(8), attacks=["output"], **quick)
+
+    assert "output" in set(result.samples["attack"])
+    assert result.samples["mean_shift"].notna().all()
+
+
+def test_a_convolutional_vq_vae_has_a_token_a_position(tmp_path):
+    from pythae.models.nn.benchmarks import mnist
+
+    sizes = {"input_dim": (1, 28, 28), "latent_dim": 4}
+    config, x = models.VQVAEConfig(**sizes), torch.rand(2, 1, 28, 28)
+    networks = {
+        "encoder": mnist.Encoder_ResNet_VQVAE_MNIST(config),
+        "decoder": mnist.Decoder_ResNet_VQVAE_MNIST(config),
+    }
+    expected = save(tmp_path, "VQVAE", networks, **sizes)({"data": x})
+    adapter = vaeaudit.load_adapter(tmp_path, trust_pickle=True)
+
+    z, tokens = adapter.quantise(adapter.encode(x))
+
+    assert torch.equal(tokens, expected.quantized_indices.reshape(2, 16))
+    torch.testing.assert_close(adapter.decode(z).mean, expected.recon_x)
+
+
+def test_an_unfinished_run_gives_its_only_checkpoint_and_never_picks_among_several(tmp_path):
+    run = tmp_path / "VAE_training_2024-01-01_00-00-00"
+    model = save(run / "checkpoint_epoch_9")
+    assert_same_as(vaeaudit.load_adapter(tmp_path), model, blobs(2))
+
+    save(run / "checkpoint_epoch_10")
+    with pytest.raises(vaeaudit.InputError, match=r"holds 2 saved models.*epoch_10"):
+        vaeaudit.load_adapter(run)
+
+    save(run / "final_model")
+    save(tmp_path / "VAE_training_2024-01-02_00-00-00" / "final_model")
+    with pytest.raises(vaeaudit.InputError, match=r"holds 2 saved models.*01-02.*final_model"):
         vaeaudit.load_adapter(tmp_path)
 
 
@@ -83,7 +144,8 @@ def test_the_vamp_prior_is_pythaes(tmp_path):
     assert not any(finding.outcome == "failed" for finding in vaeaudit.check_adapter(adapter))
 
 
-def test_a_pickled_network_never_runs_without_the_flag(tmp_path):
+@pytest.mark.parametrize("place", [".", "encoder.pkl"])
+def test_a_pickled_network_never_runs_without_the_flag(place, tmp_path):
     class Touch:
         def __reduce__(self):
             return (tmp_path / "ran").touch, ()
@@ -93,7 +155,7 @@ def test_a_pickled_network_never_runs_without_the_flag(tmp_path):
     (tmp_path / "encoder.pkl").write_bytes(pickle.dumps(Touch()))
 
     with pytest.raises(vaeaudit.InputError, match=r"encoder\.pkl.*--trust-pickle"):
-        vaeaudit.load_adapter(tmp_path)
+        vaeaudit.load_adapter(tmp_path / place)
     assert not (tmp_path / "ran").exists()
 
 
@@ -149,13 +211,15 @@ def training_run(tmp_path_factory):
         input_dim=SHAPE, latent_dim=4, reconstruction_loss="bce", beta=0.3
     )
     training = BaseTrainerConfig(
-        output_dir=str(folder), num_epochs=25, learning_rate=3e-3, no_cuda=True
+        output_dir=str(folder), steps_saving=20, num_epochs=25, learning_rate=3e-3, no_cuda=True
     )
     TrainingPipeline(models.BetaVAE(config), training)(train_data=blobs(256))
     return next(folder.iterdir())
 
 
-@pytest.mark.parametrize("place", [".", "final_model", "final_model/model.pt"])
+@pytest.mark.parametrize(
+    "place", ["..", ".", "checkpoint_epoch_20", "final_model", "final_model/model.pt"]
+)
 def test_a_model_trained_by_pythae_passes_every_check(training_run, place):
     findings = vaeaudit.check_adapter(vaeaudit.load_adapter(training_run / place), blobs(64))
 

@@ -1,4 +1,4 @@
-"""A vaeaudit adapter for diffusers' AutoencoderKL. diffusers is imported only to build a model."""
+"""A vaeaudit adapter for diffusers' autoencoders. diffusers is imported only to build a model."""
 
 from vaeaudit_diffusers.adapter import DiffusersVAE
 

@@ -1,4 +1,6 @@
-"""The adapter: images in [0, 1] to the unscaled posterior and back, in float32."""
+"""The adapter: images in [0, 1] to the unscaled code and back, in float32."""
+
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -6,8 +8,11 @@ from torch.distributions import Normal
 from torch.nn import functional
 
 import vaeaudit
+from vaeaudit_diffusers import calls
 from vaeaudit_diffusers.network import build
+from vaeaudit_diffusers.pixels import pixels_of
 from vaeaudit_diffusers.sources import is_source, locate
+from vaeaudit_diffusers.trial import find_form, require_side
 
 #: Small enough for a CPU runner.
 DEFAULT_SIZE = 64
@@ -18,35 +23,31 @@ MAX_STORED_PIXELS = 384**2
 
 
 class DiffusersVAE(vaeaudit.Adapter):
-    """diffusers' AutoencoderKL (Stable Diffusion, SDXL, Flux): a Hub id, a folder or a file."""
+    """Any of diffusers' autoencoders that takes an image: a Hub id, a folder or a file."""
 
-    def __init__(self, path: str, size: int = DEFAULT_SIZE) -> None:
+    def __init__(
+        self,
+        path: str,
+        size: int | None = None,
+        revision: str | None = None,
+        subfolder: str | None = None,
+    ) -> None:
         super().__init__()
-        if not 1 <= size <= MAX_SIZE:
+        if size is not None and not 1 <= size <= MAX_SIZE:
             raise vaeaudit.InputError(f"Cannot use {size} as --size: give at most {MAX_SIZE}.")
-        source = locate(path)
+        source = locate(path, revision, subfolder)
         self.net = build(source)
-        self.net.enable_gradient_checkpointing()
-        self.stride = 2 ** (len(self.net.config.block_out_channels) - 1)
-        if size < self.stride:
-            raise vaeaudit.InputError(
-                f"--size {size} is less than this model's stride. Give at least {self.stride}."
-            )
-        self.size = size
-        side = size - size % self.stride
-        self.input_shape = (self.net.config.in_channels, side, side)
-        notes = [
-            "Latents are the unscaled posterior, in float32. Its variances are tiny, so Ω is huge "
-            "and heavy-tailed: read its median and the mean's shift beside it."
-        ]
-        if side != size:
-            notes.append(
-                f"{size} pixels is no multiple of the model's stride of {self.stride}: images "
-                f"are resized to {size} and centre-cropped once to {side}×{side}."
-            )
-        if not source.config:
-            notes.append("The file has no config: SiLU and 32 normalisation groups are assumed.")
-        self.notes = notes
+        self.form = form = find_form(self.net, source.name)
+        self.pixels = pixels_of(self.net, form)
+        self.size = self._checked(size)
+        side = self.size - self.size % form.stride
+        require_side(self.net, form, side)
+        # Images are read without transparency, so a model of RGBA gets them opaque.
+        self.adds_alpha = form.channels == 4 and form.frames > 0
+        self.input_shape = (form.channels - self.adds_alpha, side, side)
+        if calls.is_quantised(self.net):
+            self.quantise = self._quantise
+        self.notes = list(self._notes(has_config=bool(source.config)))
 
     @classmethod
     def recognises(cls, model: str) -> bool:
@@ -62,28 +63,84 @@ class DiffusersVAE(vaeaudit.Adapter):
             x = functional.interpolate(x[None], self.size, mode="bicubic", antialias=True)[0]
         return _centre(x, side).clamp(0, 1)
 
-    def encode(self, x: Tensor) -> Normal:
-        self.net.encoder.gradient_checkpointing = _pixels(x) > MAX_STORED_PIXELS
+    def encode(self, x: Tensor) -> Normal | Tensor:
+        self._limit_memory(len(x))
+        if self.adds_alpha:
+            x = torch.cat([x, torch.ones_like(x[:, :1])], dim=1)
         # SDXL's activations overflow float16, and bfloat16's rounding alone dwarfs the variances.
         with torch.autocast(x.device.type, enabled=False):
-            posterior = self.net.encode(2 * x.float() - 1).latent_dist
-        return Normal(posterior.mean, posterior.std)
+            parts = self._in_parts(self.pixels.to_model(x.float()))
+            codes = [calls.encode(self.net, part, self.form.frames) for part in parts]
+        centre = torch.cat([calls.centre_of(code) for code in codes])
+        if not self.form.gaussian:
+            return centre
+        return Normal(centre, torch.cat([code.scale for code in codes if isinstance(code, Normal)]))
 
     def decode(self, z: Tensor) -> Normal:
-        self.net.decoder.gradient_checkpointing = _pixels(z) * self.stride**2 > MAX_STORED_PIXELS
+        self._limit_memory(len(z))
         with torch.autocast(z.device.type, enabled=False):
-            image = self.net.decode(z.float()).sample
-        # Clamped as diffusers' pipelines do, so that scores are those of the image people see.
-        mean = ((image + 1) / 2).clamp(0, 1)
+            parts = [self._decode(part) for part in self._in_parts(z.float())]
+        image = self.pixels.from_model(torch.cat(parts))
         # Its perceptual and adversarial losses are no likelihood, so the squared error stands in.
-        return Normal(mean, 0.5**0.5, validate_args=False)
+        return Normal(image[:, : self.input_shape[0]], 0.5**0.5, validate_args=False)
 
     def sample(self, count: int, generator: torch.Generator) -> None:
-        """Return None: with so weak a KL term, draws from the prior decode to noise."""
+        """Return None: with a weak KL term or none, draws from the prior decode to noise."""
 
+    def _quantise(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.autocast(h.device.type, enabled=False):
+            return calls.quantise(self.net, h.float())
 
-def _pixels(batch: Tensor) -> int:
-    return batch[:, 0].numel()
+    def _decode(self, z: Tensor) -> Tensor:
+        with torch.random.fork_rng(enabled=self.form.noisy):
+            if self.form.noisy:
+                torch.manual_seed(0)
+            return calls.decode(self.net, z, self.form.frames)
+
+    def _in_parts(self, batch: Tensor) -> Sequence[Tensor]:
+        # Alone, an image gets the same noise wherever it stands in its batch.
+        return [batch] if self.form.batches and not self.form.noisy else batch.split(1)
+
+    def _limit_memory(self, batch: int) -> None:
+        large = batch * self.input_shape[-1] ** 2 > MAX_STORED_PIXELS
+        calls.recompute(self.net, large and self.form.recomputes)
+
+    def _checked(self, size: int | None) -> int:
+        stride = self.form.stride
+        if self.form.fixed:
+            if size not in (None, stride):
+                raise vaeaudit.InputError(f"This model only gives {stride} pixels. Drop --size.")
+            return stride
+        if size is not None and size < stride:
+            raise vaeaudit.InputError(
+                f"--size {size} is less than this model's stride. Give at least {stride}."
+            )
+        return size or max(DEFAULT_SIZE, 2 * stride)
+
+    def _notes(self, *, has_config: bool) -> Iterator[str]:
+        form, side = self.form, self.input_shape[-1]
+        yield (
+            f"The model is diffusers' {type(self.net).__name__}, and gets pixels "
+            f"{self.pixels.description}{', with an opaque alpha channel' * self.adds_alpha}."
+        )
+        if form.gaussian:
+            yield (
+                "Latents are the unscaled posterior, in float32. Its variances are tiny, so Ω is "
+                "huge and heavy-tailed: read its median and the mean's shift beside it."
+            )
+        if form.frames == 1:
+            yield "Each image is a clip of one frame."
+        elif form.frames:
+            yield f"Each image is a still clip of {form.frames} frames, and the first is scored."
+        if form.noisy:
+            yield "The decoder draws noise. Every image gets the same fixed draw."
+        if side != self.size:
+            yield (
+                f"{self.size} pixels is no multiple of the model's stride of {form.stride}: images "
+                f"are resized to {self.size} and centre-cropped once to {side}×{side}."
+            )
+        if not has_config:
+            yield "The file has no config: SiLU and 32 normalisation groups are assumed."
 
 
 def _centre(image: Tensor, side: int) -> Tensor:

@@ -1,26 +1,22 @@
-"""Build an AutoencoderKL from weights in either key layout. Their shapes give its sizes, so a
-single file needs no config from the Hub."""
+"""Build one of the installed diffusers' autoencoders from a config, and load it strictly."""
 
-import re
+import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 import vaeaudit
+from vaeaudit_diffusers import layouts
+from vaeaudit_diffusers.layouts import Weights
 from vaeaudit_diffusers.sources import Source
 
-Weights = dict[str, Tensor]
-
-MAX_BLOCKS = 12
-MAX_LAYERS_PER_BLOCK = 32
-# Where a checkpoint of a whole pipeline keeps its VAE.
-_PREFIXES = ("first_stage_model.", "vae.", "")
-# Training checkpoints also hold a discriminator and averaging state.
-_PARTS = ("encoder.", "decoder.", "quant_conv.", "post_quant_conv.")
-# What early versions of diffusers called the attention layers.
-_OLD_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
-# The settings that whole weights cannot be told from.
+#: For tables that a class computes from its config, whose size no weight bears out.
+MAX_BUFFER_BYTES = 2**30
+# An AutoencoderKL's settings that whole weights cannot be told from.
 _FROM_CONFIG = (
     "act_fn",
     "norm_num_groups",
@@ -30,87 +26,105 @@ _FROM_CONFIG = (
     "use_post_quant_conv",
     "mid_block_add_attention",
 )
+_SOUND = {"sample_rate", "sampling_rate", "mel_bins"}
 
 
 def build(source: Source) -> Any:
-    """Return the float32 AutoencoderKL in `source`, loaded strictly."""
-    name = str(source.weights)
-    weights = _vae_part(vaeaudit.read_weights(source.weights))
-    from diffusers import AutoencoderKL
+    """Return the float32 autoencoder in `source`, in eval mode."""
+    config, name = source.config, source.name
+    decoder: dict[str, Any] = {}
+    if config.get("_class_name", "AutoencoderKL") == "AutoencoderKL":
+        weights = layouts.in_diffusers_layout(source.read(), name)
+        sizes, decoder = layouts.architecture(weights, name)
+        config = sizes | {key: config[key] for key in _FROM_CONFIG if key in config}
+        kind = _class_of(config, name)
+    else:
+        # Before the weights, which may be a long download.
+        kind = _class_of(config, name)
+        weights = layouts.with_current_names(source.read())
+        layouts.require_both_halves(weights, name)
+        for computed in kind._keys_to_ignore_on_load_unexpected or ():
+            weights.pop(computed, None)
 
-    try:
-        weights = _in_diffusers_layout(weights, name)
-        config = _architecture(weights, name)
-    except (KeyError, IndexError) as error:
+    def construct(config: dict[str, Any]) -> Any:
+        net = kind.from_config(config)
+        if decoder:
+            net.decoder = kind.from_config(config | decoder).decoder
+        return net
+
+    with torch.device("meta"):
+        outline = _without_weights(partial(construct, _outlined(config)), weights, kind, name)
+    stored = outline.state_dict()
+    vaeaudit.load_weights(outline, weights, name)
+    tables = sum(buffer.nbytes for key, buffer in outline.named_buffers() if key not in stored)
+    if config.get("regularizer") == "fsq":
+        # It lists all its codes, of 8 levels a channel, in several int64 tables.
+        tables += 128 * 8 ** min(outline.config.z_channels, 32)
+    if tables > MAX_BUFFER_BYTES:
         raise vaeaudit.InputError(
-            f"{name} lacks weights that an AutoencoderKL has ({error}). Use a whole checkpoint."
-        ) from error
-    config.update({key: source.config[key] for key in _FROM_CONFIG if key in source.config})
-    try:
-        with torch.device("meta"):
-            net: Any = AutoencoderKL(**config)
-    except (ValueError, TypeError, AttributeError, IndexError, ZeroDivisionError) as error:
-        raise vaeaudit.InputError(
-            f"The weights in {name} make no AutoencoderKL ({error}). Give --model the folder that "
-            "holds them with their own config.json."
-        ) from error
-    vaeaudit.load_weights(net, weights, name)
-    return net
-
-
-def _vae_part(weights: Weights) -> Weights:
-    for prefix in _PREFIXES:
-        parts = tuple(prefix + part for part in _PARTS)
-        if found := {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(parts)}:
-            return found
-    return {}
-
-
-def _in_diffusers_layout(weights: Weights, name: str) -> Weights:
-    if blocks := _count(weights, "encoder.down."):
-        from diffusers.loaders.single_file_utils import convert_ldm_vae_checkpoint
-
-        _require_modest(blocks, 0, name)
-        sides = {"down_block_types": range(blocks), "up_block_types": range(blocks)}
-        converted = convert_ldm_vae_checkpoint(weights, sides)
-        # The converter drops what it does not know, which would audit another network.
-        if len(converted) != len(weights):
-            raise vaeaudit.InputError(
-                f"{name} has layers that an AutoencoderKL has no place for. Write an adapter for "
-                "it: `vaeaudit adapter new NAME`."
-            )
-        return converted
-    old = re.compile(rf"(?<=attentions\.0\.)({'|'.join(_OLD_NAMES)})(?=\.)")
-    return {old.sub(lambda match: _OLD_NAMES[match[0]], k): v for k, v in weights.items()}
-
-
-def _architecture(weights: Weights, name: str) -> dict[str, Any]:
-    blocks = _count(weights, "encoder.down_blocks.")
-    layers = _count(weights, "encoder.down_blocks.0.resnets.")
-    _require_modest(blocks, layers, name)
-    firsts = [f"encoder.down_blocks.{block}.resnets.0.conv1.weight" for block in range(blocks)]
-    return {
-        "in_channels": weights["encoder.conv_in.weight"].shape[1],
-        "out_channels": weights["decoder.conv_out.weight"].shape[0],
-        "latent_channels": weights["decoder.conv_in.weight"].shape[1],
-        "block_out_channels": [weights[key].shape[0] for key in firsts],
-        "layers_per_block": layers,
-        "down_block_types": ["DownEncoderBlock2D"] * blocks,
-        "up_block_types": ["UpDecoderBlock2D"] * blocks,
-        "use_quant_conv": any("quant_conv" in key for key in weights),
-        "use_post_quant_conv": any("quant_conv" in key for key in weights),
-        "mid_block_add_attention": any(".mid_block.attentions." in key for key in weights),
-    }
-
-
-def _require_modest(blocks: int, layers: int, name: str) -> None:
-    if blocks > MAX_BLOCKS or layers > MAX_LAYERS_PER_BLOCK:
-        raise vaeaudit.InputError(
-            f"{name} is over the limit of {MAX_BLOCKS} blocks of {MAX_LAYERS_PER_BLOCK} layers. "
-            "Check that it is the right file."
+            f"The config of {name} asks for over 1 GiB of tables. Check that it is the model's own."
         )
+    # Now that the sizes are borne out, again with memory for what no checkpoint holds.
+    net = _without_weights(partial(construct, config), weights, kind, name)
+    net.load_state_dict(outline.state_dict(), assign=True)
+    return net.eval()
 
 
-def _count(weights: Weights, prefix: str) -> int:
-    """Return how many numbered modules lie under `prefix`."""
-    return len({k.removeprefix(prefix).split(".")[0] for k in weights if k.startswith(prefix)})
+def _outlined(config: dict[str, Any]) -> dict[str, Any]:
+    """Leave out VidTok's FSQ, which has no weights and cannot be built without memory."""
+    return config | {"regularizer": "kl"} if config.get("regularizer") == "fsq" else config
+
+
+def _class_of(config: dict[str, Any], name: str) -> Any:
+    import diffusers
+    from diffusers.models import autoencoders
+
+    kind = vars(autoencoders).get(called := str(config["_class_name"]))
+    if not isinstance(kind, type):
+        raise vaeaudit.InputError(
+            f"{name} is a diffusers {called}, which is no autoencoder of diffusers "
+            f"{diffusers.__version__}. Give the autoencoder's folder, or upgrade diffusers; code "
+            "that comes with a model is never run."
+        )
+    if _SOUND & set(inspect.signature(kind).parameters):
+        cause = "it takes sound, not images"
+    elif not (hasattr(kind, "encode") and hasattr(kind, "decode")):
+        cause = "it is not both an encoder and a decoder"
+    elif len(needs := _required(kind.encode)) > 1:
+        cause = f"it takes no image, but {' and '.join(needs)}"
+    else:
+        return kind
+    raise vaeaudit.InputError(
+        f"Cannot audit diffusers' {called} in {name}: {cause}. Use an image or video autoencoder, "
+        "or write an adapter: `vaeaudit adapter new NAME`."
+    )
+
+
+def _required(method: Callable[..., Any]) -> list[str]:
+    _self, *parameters = inspect.signature(method).parameters.values()
+    return [p.name for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+
+
+def _without_weights(construct: Callable[[], Any], weights: Weights, kind: type, name: str) -> Any:
+    """Construct a network whose parameters have no memory, and stop if they are far too many."""
+    # Some layers are built and then replaced, and a few missing weights are better named.
+    left = 4 * len(weights) + 1000
+
+    def unallocated(module: nn.Module, key: str, parameter: nn.Parameter) -> nn.Parameter:
+        nonlocal left
+        if (left := left - 1) < 0:
+            raise ValueError("it asks for far more layers than the weights fill")
+        return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
+    try:
+        with register_module_parameter_registration_hook(unallocated):
+            return construct()
+    except Exception as error:
+        # diffusers names the classes of transformers without having imported them.
+        if isinstance(error, NameError | ImportError):
+            remedy = "It needs another package: pip install transformers"
+        else:
+            remedy = "Give --model the folder that holds the weights with their own config.json."
+        raise vaeaudit.InputError(
+            f"The config of {name} makes no {kind.__name__} ({error}). {remedy}"
+        ) from error

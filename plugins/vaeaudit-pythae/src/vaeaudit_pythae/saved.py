@@ -10,7 +10,7 @@ import vaeaudit
 CONFIG = "model_config.json"
 WEIGHTS = "model.pt"
 MAX_SIZE = 2**28
-SUPPORTED = (
+GAUSSIAN = (
     "VAE",
     "BetaVAE",
     "BetaTCVAE",
@@ -26,12 +26,11 @@ SUPPORTED = (
     "VAEGAN",
     "Adversarial_AE",
 )
-_DETERMINISTIC = "its encoder gives a point and no posterior"
+POINT = ("AE", "WAE_MMD", "RAE_GP", "RAE_L2", "VQVAE")
+SUPPORTED = (*GAUSSIAN, *POINT)
 _REFUSED = {
-    **dict.fromkeys(("AE", "WAE_MMD", "RAE_GP", "RAE_L2"), _DETERMINISTIC),
     **dict.fromkeys(("VAE_IAF", "VAE_LinNF"), "its posterior goes through a flow"),
     **dict.fromkeys(("HVAE", "RHVAE"), "its posterior is moved by Hamiltonian steps"),
-    "VQVAE": "its latents are discrete",
     "SVAE": "its posterior lies on a sphere",
     "PoincareVAE": "its posterior lies in hyperbolic space",
 }
@@ -52,19 +51,38 @@ class Saved:
     pickled: tuple[str, ...]
     #: Pseudo-inputs of a VampPrior, or None for the standard normal prior.
     components: int | None
+    #: Whether the code is a point, with no spread.
+    deterministic: bool
 
 
-def folder_of(model: str) -> Path | None:
-    """Return the saved folder: `model`, the one its weights lie in, or a training run's last."""
+def folders_of(model: str) -> list[Path]:
+    """Return the saved folders that `model` may mean: itself, its own, or those of its runs."""
     path = Path(model)
-    folders = [path.parent] if path.name in (WEIGHTS, CONFIG) else [path, path / "final_model"]
-    return next((folder for folder in folders if (folder / CONFIG).is_file()), None)
+    if path.name in (WEIGHTS, CONFIG) or (path.suffix == ".pkl" and path.is_file()):
+        path = path.parent
+    if (path / CONFIG).is_file():
+        return [path]
+    return _in_run(path) or [
+        folder for run in sorted(path.glob("*_training_*")) for folder in _in_run(run)
+    ]
+
+
+def _in_run(run: Path) -> list[Path]:
+    """Return a training run's final model, or its checkpoints if it did not finish."""
+    found = [*run.glob(f"final_model/{CONFIG}")] or run.glob(f"checkpoint_epoch_*/{CONFIG}")
+    return sorted((path.parent for path in found), key=lambda path: (len(path.name), path.name))
 
 
 def read_saved(model: str) -> Saved:
-    folder = folder_of(model)
-    if folder is None:
+    folders = folders_of(model)
+    if not folders:
         raise vaeaudit.InputError(f"{model} has no {CONFIG}. Give the folder that pythae saved.")
+    if len(folders) > 1:
+        raise vaeaudit.InputError(
+            f"{model} holds {len(folders)} saved models. Give --model the one to audit, such as "
+            f"{folders[-1]}."
+        )
+    (folder,) = folders
     path = folder / CONFIG
     config = vaeaudit.read_config(path)
     kind = _supported_kind(config, folder)
@@ -80,20 +98,17 @@ def read_saved(model: str) -> Saved:
         (components,) = _sizes([config.get("number_components")], "number_components", path)
     if (loss := config.get("reconstruction_loss", "mse")) not in ("bce", "mse"):
         raise vaeaudit.InputError(f"{path} has the reconstruction_loss {loss!r}. Use bce or mse.")
-    return Saved(folder, kind, shape, latents, loss == "bce", pickled, components)
+    point = kind in POINT or bool(config.get("deterministic_posterior"))
+    return Saved(folder, kind, shape, latents, loss == "bce", pickled, components, point)
 
 
 def _supported_kind(config: dict[str, Any], folder: Path) -> str:
     kind = str(config.get("name")).removesuffix("Config").removesuffix("_")
-    if config.get("deterministic_posterior"):
-        reason = f"with deterministic_posterior, {_DETERMINISTIC}"
-    elif kind in SUPPORTED:
+    if kind in SUPPORTED:
         return kind
-    else:
-        reason = _REFUSED.get(kind, "this plugin does not know it")
+    reason = _REFUSED.get(kind, "this plugin does not know it")
     raise vaeaudit.InputError(
-        f"Cannot audit pythae's {kind} in {folder}: {reason}. Use a model with a diagonal "
-        f"Gaussian posterior: {', '.join(SUPPORTED)}."
+        f"Cannot audit pythae's {kind} in {folder}: {reason}. Use one of {', '.join(SUPPORTED)}."
     )
 
 
