@@ -282,10 +282,12 @@ def test_the_class_is_audited(model):
     _, _, adapter, images = model
     settings = {"references": 1, "targets": 1, "steps": 1, "starts": 1, "anomaly": False}
 
-    samples = vaeaudit.audit(adapter, images, attacks=["output"], **settings).samples
+    samples = vaeaudit.audit(adapter, images, attack=["output"], **settings).samples
 
-    assert (samples["mean_shift"] > 0).all()
-    assert "output" in set(samples["attack"])
+    attacked = samples[samples["attack"] == "output"]
+    assert len(attacked) == 1
+    assert (attacked["distance"] > 0).all()
+    assert attacked["msssim_recon"].between(0, 1).all()
 
 
 def test_a_vq_model_in_one_file_needs_no_config(tmp_path):

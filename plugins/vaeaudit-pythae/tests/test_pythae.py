@@ -84,10 +84,10 @@ def test_a_point_or_quantised_code_is_audited(kind, settings, tmp_path):
     save(tmp_path, kind, **settings)
     quick = {"references": 2, "targets": 1, "steps": 2, "starts": 1, "anomaly": False}
 
-    result = vaeaudit.audit(vaeaudit.load_adapter(tmp_path), blobs(8), attacks=["output"], **quick)
+    result = vaeaudit.audit(vaeaudit.load_adapter(tmp_path), blobs(8), attack=["output"], **quick)
 
     assert "output" in set(result.samples["attack"])
-    assert result.samples["mean_shift"].notna().all()
+    assert result.samples["msssim_recon"].between(0, 1).all()
 
 
 def test_a_convolutional_vq_vae_has_a_token_a_position(tmp_path):

@@ -117,7 +117,7 @@ def _without_weights(construct: Callable[[], Any], weights: Weights, kind: type,
         return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
     try:
-        with register_module_parameter_registration_hook(unallocated):
+        with register_module_parameter_registration_hook(unallocated):  # type: ignore[arg-type]
             return construct()
     except Exception as error:
         # diffusers names the classes of transformers without having imported them.
