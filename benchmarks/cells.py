@@ -90,6 +90,6 @@ def cell(model, *, seed=UNSEEN_SEED, device="auto", **settings):
         drawn = draw(
             pipeline.spec, photos(seed=seed) if model == "sd" else IMAGES, chosen, **counts
         )
-        roles = [drawn.references.values, drawn.targets.values]
+        roles = [drawn.references, drawn.targets]
         context = SearchContext(CleanPass.of(pipeline, drawn.space, roles, chosen.k_a), chosen)
         yield Cell(adapter, context, cases_of(chosen, pipeline.groups)[0])

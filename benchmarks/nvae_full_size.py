@@ -22,7 +22,7 @@ from benchmarks.nvae_random import CELEBA_64, write_checkpoint
 from benchmarks.timing import timed
 from vaeaudit.adapters.nvae import NVAE
 from vaeaudit.detection.scores import AnomalyScore
-from vaeaudit.model.codes import Code
+from vaeaudit.model.codes import GaussianCode
 from vaeaudit.model.passes import infer
 from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.runtime.batching import Batches
@@ -92,7 +92,7 @@ def compare(path: str, batch: int, repeats: int) -> None:
     )
 
 
-def _loss(code: Code) -> Tensor:
+def _loss(code: GaussianCode) -> Tensor:
     return (code.mean.square() + code.std.square()).sum()
 
 

@@ -21,6 +21,7 @@ from benchmarks import peers
 from benchmarks.cells import UNSEEN_SEED, cell
 from benchmarks.timing import timed, timed_program
 from vaeaudit.cli.demo import IMAGES, MODEL
+from vaeaudit.data.inputs import Inputs
 from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.runtime.randomness import generator_for
 from vaeaudit.runtime.work import ResumableWork
@@ -85,7 +86,9 @@ def scoring(_):
             settings.seed,
             ResumableWork(ready.pipeline.device),
         )
-        scorer = AnomalyScore.chosen(ready.pipeline, settings, clean.space.scale, x, work)
+        scorer = AnomalyScore.chosen(
+            ready.pipeline, settings, clean.space.scale, Inputs.of(x), work
+        )
         noise = torch.randn(128, 128, generator=generator_for(seed, "latents", 0)).to(x.device)
 
         def plain():

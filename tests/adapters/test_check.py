@@ -159,14 +159,14 @@ def test_a_recurrent_encoder_with_dropout_layers_is_checked_in_eval_mode_and_lef
 
 
 @pytest.mark.parametrize("name", ["detach", "sampling", "log-variance", "NaN mean"])
-def test_the_interface_check_costs_one_batch_and_leaves_values_to_the_audit(name, monkeypatch):
+def test_the_interface_check_costs_two_batches_and_leaves_values_to_the_audit(name, monkeypatch):
     faulty, batches = MISTAKES[name][0], []
 
     adapter = changed(encode=lambda x: batches.append(len(x)) or faulty.encode(x))
     monkeypatch.setattr(Distribution, "_validate_args", False)
     require_interface(adapter, Pipeline(adapter))
 
-    assert batches == [2]
+    assert batches == [2, 2]
 
 
 class Detached(Sound):

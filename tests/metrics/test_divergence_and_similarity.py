@@ -5,7 +5,7 @@ from pytorch_msssim import ms_ssim
 from scipy.signal import convolve2d
 from torch.distributions import Normal, kl_divergence
 
-from vaeaudit.model.codes import Code
+from vaeaudit.model.codes import GaussianCode
 from vaeaudit.model.similarity import msssim
 from vaeaudit.search.fast_msssim import fast_msssim
 
@@ -19,7 +19,9 @@ def test_skl_agrees_with_torch_distributions(seed):
     mean_p, log_p, mean_q, log_q = 6 * random(4, 7, 5, seed=seed).double() - 3
     p, q = Normal(mean_p, log_p.exp()), Normal(mean_q, log_q.exp())
     expected = (kl_divergence(p, q) + kl_divergence(q, p)).sum(dim=1) / 2
-    torch.testing.assert_close(Code(p.loc, p.scale).distance(Code(q.loc, q.scale)), expected)
+    torch.testing.assert_close(
+        GaussianCode(p.loc, p.scale).distance(GaussianCode(q.loc, q.scale)), expected
+    )
 
 
 @pytest.mark.parametrize("shape", [(1, 161, 161), (3, 177, 200)])

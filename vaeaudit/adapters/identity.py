@@ -11,7 +11,8 @@ from torch import Tensor
 from vaeaudit import __version__
 from vaeaudit.adapters.registry import origin_of
 from vaeaudit.common.hashing import hash_arrays, hash_path
-from vaeaudit.data.space import takes_images, valid_range
+from vaeaudit.common.text import printable
+from vaeaudit.data.space import valid_range
 from vaeaudit.data.spec import InputSpec
 from vaeaudit.model.adapter import Adapter
 from vaeaudit.model.pipeline import Pipeline
@@ -33,7 +34,7 @@ def weights_sha256(adapter: Adapter) -> str:
 
 def declares_range(spec: InputSpec) -> bool:
     """Say whether black and white become the adapter's bounds, so that its range is meant."""
-    if not takes_images(spec):
+    if not spec.is_image:
         return False
     found, bounds = (
         valid_range(spec),
@@ -45,20 +46,22 @@ def declares_range(spec: InputSpec) -> bool:
     )
 
 
-def describe_model(adapter: Adapter, latents: tuple[int, ...]) -> ModelInfo:
+def describe_model(adapter: Adapter, pipeline: Pipeline | None = None) -> ModelInfo:
+    """Without its `pipeline`, what takes a pass through the model is left out."""
     origin = origin_of(adapter)
     # os.path answers False for a name that is too long, where pathlib raises.
     on_disk = origin.model and os.path.exists(origin.model)  # noqa: PTH110
     return ModelInfo(
-        name=origin.model or type(adapter).__name__,
-        adapter=origin.adapter,
+        name=printable(origin.model or type(adapter).__name__),
+        adapter=printable(origin.adapter),
         options=origin.options,
         file_sha256=hash_path(Path(str(origin.model))) if on_disk else None,
         weights_sha256=weights_sha256(adapter),
         parameters=sum(p.numel() for p in adapter.parameters())
         or sum(buffer.numel() for buffer in adapter.buffers()),
         input_shape=adapter.input_shape,
-        latents=latents,
+        latents=pipeline.latents if pipeline else (),
+        code=pipeline.code if pipeline else "gaussian",
         declares_range=declares_range(Pipeline(adapter).spec),
         notes=list(adapter.notes),
     )

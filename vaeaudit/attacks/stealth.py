@@ -31,7 +31,7 @@ ATTACKS = [
         targeted=True,
         evades_alarm=True,
         through="detector",
-        main_metrics=("undetected_omega",),
+        main_metrics=("undetected_omega", "undetected_shift"),
         gain=gain,
     )
 ]

@@ -28,7 +28,7 @@ ATTACKS = [
         order=0,
         default=True,
         targeted=True,
-        main_metrics=("omega",),
+        main_metrics=("omega", "mean_shift"),
         gain=gain,
         schedule=schedule,
     )

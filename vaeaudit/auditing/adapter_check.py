@@ -15,7 +15,7 @@ from vaeaudit.checks.suite import MODEL_CHECKS
 from vaeaudit.checks.trial import NotChecked, Trial
 from vaeaudit.common.validation import validated
 from vaeaudit.data.dataset import open_dataset
-from vaeaudit.data.inputs import Space
+from vaeaudit.data.inputs import Inputs, Space
 from vaeaudit.data.space import valid_range
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.model.adapter import Adapter
@@ -64,7 +64,9 @@ def examine(adapter: Adapter, data: Any, settings: DataSettings) -> list[Finding
     with ExitStack() as stack:
         try:
             # All in one batch, since sizing batches takes a gradient, which is yet to be checked.
-            roomy = ScoreSettings(batch_size=_MOST, precision="float32")
+            roomy = ScoreSettings(
+                batch_size=_MOST, precision="float32", condition=settings.condition
+            )
             trial = _trial(stack.enter_context(set_up(adapter, roomy, "auto")), data, settings)
         except AdapterError as error:
             findings = [Finding(SHAPES, "failed", str(error))]
@@ -103,11 +105,14 @@ def _trial(pipeline: Pipeline, data: Any, settings: DataSettings) -> Trial:
         spanning = (low + high) / 2 + noise * (high - low) / 2
         nearest = noise + torch.zeros(()).clamp(low, high)
         x = torch.where(spanning.isfinite(), spanning, nearest).clamp(low, high)
+        inputs = Inputs.of(
+            x, pipeline.blank_conditions(count) if pipeline.spec.conditional else None
+        )
     else:
         dataset = open_dataset(pipeline.spec, data, settings)
         if len(dataset) < _LEAST:
             raise InputError(f"The data holds {len(dataset)} inputs. Give at least {_LEAST}.")
         chosen = torch.randperm(len(dataset), generator=generator)[:count].tolist()
-        x, space = dataset.take(chosen).values, dataset.space
-    clean = CleanPass.of(pipeline, space, [x])
-    return Trial(clean, clean.inputs[:0], real=data is not None)
+        inputs, space = dataset.take(chosen), dataset.space
+    clean = CleanPass.of(pipeline, space, [inputs])
+    return Trial(clean, Inputs.of(clean.inputs[:0]), real=data is not None)

@@ -113,8 +113,7 @@ def _checks(auditor: Auditor, outcomes: list[CaseResult]) -> list[CheckResult]:
         ),
         "searches": sum(int((~o.finite).sum()) for o in outcomes),
     }
-    calibration = auditor.draw.calibration.values.to(auditor.work.device)
-    found = model_checks(Trial(auditor.clean, calibration, not_finite=not_finite))
+    found = model_checks(Trial(auditor.clean, auditor.draw.calibration, not_finite=not_finite))
     return list(dict.fromkeys([*found, *(check for o in outcomes for check in o.checks)]))
 
 
@@ -154,4 +153,6 @@ def _tensors(auditor: Auditor, outcomes: list[CaseResult]) -> dict[str, np.ndarr
         **{f"clean_reconstruction_{k}": x for k, x in clean.reconstructions.items()},
         **{name: limit.expand(clean.inputs.shape[1:]) for name, limit in limits.items()},
     }
+    if clean.pipeline.spec.conditional:
+        tensors |= {"conditions": clean.y, "calibration_conditions": draw.calibration.y}
     return {name: np.ascontiguousarray(values.cpu().numpy()) for name, values in tensors.items()}

@@ -25,7 +25,7 @@ from vaeaudit.catalog.settings import Settings
 from vaeaudit.catalog.shapes import is_image
 from vaeaudit.common.validation import validated
 from vaeaudit.data.inputs import Draw, Inputs, Space
-from vaeaudit.data.space import has_own_prepare, image_space, valid_range
+from vaeaudit.data.space import image_space, valid_range
 from vaeaudit.data.spec import InputSpec
 from vaeaudit.errors import InputError
 from vaeaudit.model.pipeline import Pipeline
@@ -70,10 +70,14 @@ def draw_like(
     spec = pipeline.spec
     _require_same_shapes(baseline.record, spec, pipeline.groups)
     stored = _stored_draw(baseline)
+    if spec.conditional != (stored.references.conditions is not None):
+        raise InputError(
+            f"Of this model and the baseline's, only one is conditional. {_NEW_BASELINE}"
+        )
     wanted = _in_range_of(spec, stored)
     if data is not None:
         return _redrawn(baseline.record, spec, wanted, draw_from(data, anomalies))
-    if stored.generated and anomalies is None and not has_own_prepare(spec):
+    if stored.generated and anomalies is None and spec.prepare is None:
         return wanted, []
     originals = stored_originals(baseline) or _unconverted(baseline.record, stored)
     if originals and anomalies is None:
@@ -120,18 +124,27 @@ def _require_same_shapes(record: Record, spec: InputSpec, groups: int) -> None:
 def _stored_draw(baseline: Result) -> Draw:
     record, tensors = baseline.record, baseline.tensors()
     clean, calibration = (torch.tensor(tensors[name]) for name in ("clean", "calibration"))
+    y, calibration_y = (
+        torch.tensor(tensors[name]) if name in tensors else None
+        for name in ("conditions", "calibration_conditions")
+    )
 
     def with_role(role: str) -> Inputs:
         rows = [row for row, info in enumerate(record.inputs) if info.role == role]
         chosen = [record.inputs[row] for row in rows]
-        return Inputs(clean[rows], [i.name for i in chosen], [i.label for i in chosen])
+        return Inputs(
+            clean[rows],
+            [i.name for i in chosen],
+            [i.label for i in chosen],
+            conditions=None if y is None else y[rows],
+        )
 
-    count, anomalies = len(calibration), with_role("anomaly")
+    anomalies = with_role("anomaly")
     limits = {name: torch.tensor(tensors[name]) for name in ("low", "high", "scale", "frozen")}
     return Draw(
         references=with_role("reference"),
         targets=with_role("target"),
-        calibration=Inputs(calibration, [""] * count, [None] * count),
+        calibration=Inputs.of(calibration, calibration_y),
         space=Space(**limits, features=record.data.features),
         name=record.data.name,
         available=record.data.available,

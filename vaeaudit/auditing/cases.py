@@ -60,7 +60,7 @@ class Auditor:
         self, pipeline: Pipeline, draw: Draw, settings: Settings, work: ResumableWork
     ) -> None:
         self.draw, self.settings, self.work = draw, settings, work
-        roles = [inputs.values for inputs in roles_of(draw).values()]
+        roles = list(roles_of(draw).values())
         self.clean = CleanPass.of(pipeline, draw.space, roles, settings.k_a or ())
         self.context, self.latent_map = SearchContext(self.clean, settings), LatentMap(self.clean)
         self.detector: Detector | None = None
@@ -71,8 +71,7 @@ class Auditor:
 
     def calibrate(self) -> None:
         clean, settings, work = self.clean, self.settings, self.work
-        calibration = self.draw.calibration.values.to(work.device)
-        self.detector = detector = Detector.of(clean, calibration, settings, work)
+        self.detector = detector = Detector.of(clean, self.draw, settings, work)
         if informed := [name for name in settings.attack if ATTACKS[name].needs_alarm]:
             if detector.info.threshold is None:
                 raise InputError(f"{min(informed)} needs a threshold. {detector.info.notes[0]}")
@@ -105,7 +104,7 @@ class Auditor:
             x_a = region.adversarial(found.delta[some])
             seen = Observation(self.clean, x_a, task.reference[some], target, k_a, region.order)
             columns = seen.measured(METRICS.values()) | self.latent_map(seen.inference.code())
-            if pipeline.groups > 1:
+            if pipeline.groups > 1 and seen.divergence is not None:
                 for group, terms in enumerate(seen.divergence.split(pipeline.latents[:k_a], dim=1)):
                     columns[f"omega_group_{group}"] = terms.sum(dim=1)
             return columns | {"adversarial": x_a, "reconstruction": seen.recon_a}
@@ -154,11 +153,11 @@ class Auditor:
         x_a, is_control = result.adversarial.to(work.device), ATTACKS[case.attack].is_control
         counted, reference = (
             np.flatnonzero(result.labels["counted"]),
-            result.labels["reference"].to_numpy(),
+            result.labels["reference"].to_numpy(copy=True),
         )
         key = f"{case.attack} {case.radius}" if is_control else repr(case)
         if key not in self._scored:
-            scores = score.stored(work, f"{key} anomaly", x_a)
+            scores = score.stored(work, f"{key} anomaly", x_a, clean.y[reference])
             self._scored[key] = (
                 scores,
                 curves.depth_scores(score, work, f"{key} depth", x_a[counted]),
@@ -178,7 +177,7 @@ class Auditor:
         if not is_control:
             effort = clean.pipeline.effort
             few = counted[np.unique(np.linspace(0, len(counted) - 1, effort.pilot).astype(int))]
-            ends = clean.inputs[reference[few]], x_a[few]
+            ends = clean.inputs[reference[few]], x_a[few], clean.y[reference[few]]
             result.points += curves.path_points(
                 score, work, f"{key} path", *ends, design[few], effort.points
             )

@@ -20,7 +20,7 @@ def forecast(
     pipeline, effort, groups = clean.pipeline, clean.pipeline.effort, clean.pipeline.groups
     x = clean.inputs[: max(1, pipeline.model_batches.size // 4)]
     began = time.perf_counter()
-    inference = pipeline.infer(x)
+    inference = pipeline.infer(x, y=clean.y[: len(x)])
     inference.code().mean.cpu()
     encoded = time.perf_counter()
     inference.reconstruction().cpu()

@@ -114,7 +114,7 @@ class Job:
         with set_up(adapter, self.settings, self.ranks.device(self.settings.device)) as pipeline:
             settings = completed(self.settings, pipeline)
             drawn, originals = self._inputs(pipeline, settings)
-            model = describe_model(adapter, pipeline.latents)
+            model = describe_model(adapter, pipeline)
             fingerprint = _fingerprint(adapter, model, drawn, settings)
             if any(other != fingerprint for other in self.ranks.gather(fingerprint)):
                 raise InputError(
@@ -220,6 +220,7 @@ def _fingerprint(
     sets = {**roles_of(drawn), "calibration": drawn.calibration}
     limits = {name: getattr(drawn.space, name) for name in ("low", "high", "scale", "frozen")}
     tensors = limits | {role: inputs.values for role, inputs in sets.items()}
+    tensors |= {f"{role} conditions": inputs.y for role, inputs in sets.items()}
     return {
         "vaeaudit's version": [__version__, SEARCH_VERSION],
         "model": [model.weights_sha256, model.file_sha256, model.options],

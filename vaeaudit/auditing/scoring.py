@@ -1,5 +1,6 @@
 """Use a VAE as an anomaly detector."""
 
+import math
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -7,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from vaeaudit.adapters.identity import describe_model
 from vaeaudit.catalog.settings import DetectionSettings
@@ -71,13 +71,13 @@ def score(
             if normal and len(rows)
             else tested.take(range(min(len(tested), 256)))
         )
-        probe, scale = some.values.to(pipeline.device), tested.space.scale.to(pipeline.device)
-        scorer = AnomalyScore.chosen(pipeline, chosen, scale, probe, ResumableWork(pipeline.device))
+        scale = tested.space.scale.to(pipeline.device)
+        scorer = AnomalyScore.chosen(pipeline, chosen, scale, some, ResumableWork(pipeline.device))
         # Too few calibration inputs are refused before they are scored.
         planned = calibrated(scorer, chosen, np.zeros(len(rows)))
         if planned.threshold is None:
             raise InputError(planned.notes[0])
-        stream = _Stream(scorer, probe, len(rows) + len(tested), progress)
+        stream = _Stream(scorer, len(rows) + len(tested), progress)
         calibration = stream.scores(normal, rows) if normal else np.zeros(0)
         if normal and len(broken := rows[~np.isfinite(calibration)]):
             raise Unfinished(
@@ -87,7 +87,7 @@ def score(
         detector = calibrated(scorer, chosen, calibration)
         assert detector.threshold is not None
         scores = stream.scores(tested, np.arange(len(tested)))
-        model = describe_model(adapter, pipeline.latents)
+        model = describe_model(adapter, pipeline)
 
     finite = np.isfinite(scores)
     # An input that breaks the model must not pass as normal.
@@ -105,13 +105,15 @@ def score(
             "score": np.where(finite, scores, np.nan),
             "anomalous": alarms,
         }
+        | ({"time": times} if (times := tested.source.times) else {})
         | ({"label": [labels[row] for row in range(len(tested))]} if labels else {})
     )
     highest = table.nlargest(_HIGHEST, "score").dropna(subset="score")
     record = Scoring(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         settings=StoredSettings.model_validate(
-            chosen.model_dump() | {"anomaly_samples": detector.samples, "calibration": count}
+            chosen.model_dump()
+            | {"score": detector.score, "anomaly_samples": detector.samples, "calibration": count}
         ),
         model=model,
         data=normal.name if normal else None,
@@ -169,20 +171,22 @@ class _Stream:
     def __init__(
         self,
         scorer: AnomalyScore,
-        like: Tensor,
         total: int,
         progress: Callable[[Progress], None] | None,
     ) -> None:
-        self._scorer, self._device, self._progress = scorer, like.device, progress
-        self._piece = max(1, min(scorer.piece, 2**24 // like[0].numel()))
+        self._scorer, self._device, self._progress = scorer, scorer.pipeline.device, progress
+        self._piece = max(
+            1, min(scorer.piece, 2**24 // math.prod(scorer.pipeline.spec.input_shape))
+        )
         self._total, self._done, self._began = total, 0, time.monotonic()
 
     def scores(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
         scores = np.empty(len(rows))
         for first in range(0, len(rows), self._piece):
             part = slice(first, first + self._piece)
-            x = dataset.take(rows[part]).values.to(self._device)
-            scores[part] = self._scorer(x).cpu().numpy()
+            inputs = dataset.take(rows[part])
+            x, y = inputs.values.to(self._device), inputs.y.to(self._device)
+            scores[part] = self._scorer(x, y).cpu().numpy()
             self._done += len(x)
             if self._progress:
                 share = self._done / self._total

@@ -84,13 +84,15 @@ def summarise(
     case: Case, rows: pd.DataFrame, auroc: Estimate | None, sampling: Sampling | None = None
 ) -> Summary:
     counted = rows[rows["counted"]]
-    groups = [name for name in rows if str(name).startswith("omega_group_")] or ["omega"]
+    omega = rows["omega"] if "omega" in rows else pd.Series(dtype=float)
+    groups = [name for name in rows if str(name).startswith("omega_group_")]
+    groups = groups or ["omega"] * ("omega" in rows)
     return Summary(
         **case.model_dump(),
         rows=len(rows),
         figures=_case_figures(case, counted, sampling or Sampling()),
-        omega_sum=_finite(rows["omega"].sum(min_count=1)),
-        omega_all_starts=_finite(rows["omega"].mean()),
+        omega_sum=_finite(omega.sum(min_count=1)),
+        omega_all_starts=_finite(omega.mean()),
         omega_groups=[_finite(counted[name].mean()) for name in groups],
         auroc=auroc,
     )
@@ -108,9 +110,10 @@ def _case_figures(case: Case, rows: pd.DataFrame, sampling: Sampling) -> dict[st
 
     if sampling.spread and "mean_shift" in found:
         widen("mean_shift", *(found["mean_shift"].mean / factor for factor in sampling.spread))
-    if "undetected_omega" in found and found["detected"].mean == 1:
-        # That every row was detected does not show that every other would be.
-        widen("undetected_omega", found["omega"].mean * (1 - (found["detected"].low or 0)))
+    for undetected, whole in (("undetected_omega", "omega"), ("undetected_shift", "mean_shift")):
+        if undetected in found and found["detected"].mean == 1:
+            # That every row was detected does not show that every other would be.
+            widen(undetected, found[whole].mean * (1 - (found["detected"].low or 0)))
     if sampling.thresholds and not ATTACKS[case.attack].evades_alarm:
         lower, higher = (derived(rows, threshold) for threshold in sampling.thresholds)
         for name in lower:

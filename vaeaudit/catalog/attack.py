@@ -34,8 +34,8 @@ class AttackInfo(BaseModel):
     through: Literal["encoder", "decoder", "detector"] = "encoder"
     #: The random change that it is held against. None for such a control itself.
     control: str | None = "noise"
-    #: The metrics that say how far it got; those that were measured apply. The default gate holds
-    #: them to their tolerance.
+    #: The metrics that say how far it got; the first that was measured applies. The default gate
+    #: holds it to its tolerance.
     main_metrics: tuple[str, ...] = ()
 
     @property

@@ -96,6 +96,9 @@ class DataSettings(Options):
         Names, BeforeValidator(_spelt), _OfInputs(DETECTOR, "A,B", "The labels that mean normal.")
     ] = ()
     ignore: Annotated[Names, _OfInputs(AUDITED, "A,B", "Columns that are not features.")] = ()
+    condition: Annotated[
+        Names, _OfInputs(AUDITED, "A,B", "Columns that a conditional model gets. Default: labels.")
+    ] = ()
     frozen: Annotated[Names, _OfInputs(THREAT, "A,B", "Features that no attacker can change.")] = ()
     #: Feature name, or `*` for all, to (low, high). None leaves that side open.
     bounds: Annotated[

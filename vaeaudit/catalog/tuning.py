@@ -51,6 +51,8 @@ AWAY_SHARP = StepSchedule(0.3, 0.8, 30, annealing=40, tolerance=0.01)
 OUTPUT_SHARP = StepSchedule(0.9, 0.8, 40, annealing=90, momentum=0.6, tolerance=0.005)
 #: The race among starts on a sharp posterior. Dropping starts sooner loses the best ones.
 OPENING_SHARP = StepSchedule(0.7, 0.85, 60, momentum=0.7, tolerance=0, first_heat=8)
+#: Through a quantiser, a step must be long enough to change tokens for most of the search.
+STEPPED = StepSchedule(1, annealing=100, momentum=0.5, tolerance=0.01, promise=0, first_heat=16)
 #: A lent slope is only roughly right, so the step must not shrink at each loss.
 BRIDGED = StepSchedule(annealing=30, momentum=0.7, tolerance=0.01, promise=0, first_heat=8)
 

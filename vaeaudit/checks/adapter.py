@@ -9,6 +9,7 @@ from vaeaudit.catalog.settings import Settings
 from vaeaudit.checks.model import non_finite_values
 from vaeaudit.checks.search import hidden_slopes
 from vaeaudit.checks.trial import NotChecked, Trial, member_behind
+from vaeaudit.data.inputs import Inputs
 from vaeaudit.model.clean import CleanPass
 from vaeaudit.model.failures import describe_failure
 from vaeaudit.runtime.work import ResumableWork
@@ -28,7 +29,7 @@ _PROBES = Settings(starts=2, steps=40)
 def non_finite_likelihood(trial: Trial) -> str | None:
     if fault := non_finite_values(trial):
         return fault
-    output = trial.clean.pipeline.infer(trial.few).output()
+    output = trial.clean.pipeline.infer(trial.few, y=trial.clean.y[: len(trial.few)]).output()
     if isinstance(output, Tensor) or output.log_prob(trial.few).isfinite().all():
         return None
     return (
@@ -73,7 +74,12 @@ def _blocked_gradient(trial: Trial) -> str | None:
 def _hidden_slope(trial: Trial) -> str | None:
     pipeline = trial.clean.pipeline
     settings = completed(_PROBES, pipeline)
-    clean = CleanPass.of(pipeline, trial.clean.space, [trial.few[:3]], settings.k_a or ())
+    clean = CleanPass.of(
+        pipeline,
+        trial.clean.space,
+        [Inputs.of(trial.few[:3], trial.clean.y[:3])],
+        settings.k_a or (),
+    )
     context, work = SearchContext(clean, settings), ResumableWork(pipeline.device)
     for case in cases_of(settings, pipeline.groups):
         task = Task(context, case)

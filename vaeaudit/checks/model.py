@@ -12,8 +12,6 @@ from vaeaudit.model.similarity import squared_error
 #: Share of an output's largest value that two float32 runs of one batch may differ by, and two
 #: runs in batches of different sizes, for which torch picks different kernels.
 REPEAT_ROUNDING, BATCH_ROUNDING = 1e-5, 1e-3
-#: The distance between the codes of two different inputs below which the code says nothing.
-COLLAPSED = 0.01
 
 
 def non_finite_values(trial: Trial) -> str | None:
@@ -38,7 +36,7 @@ def non_finite_values(trial: Trial) -> str | None:
 
 
 def randomness(trial: Trial) -> str | None:
-    x = trial.few[: trial.clean.pipeline.model_batches.size]
+    x = trial.few[-trial.clean.pipeline.model_batches.size :]
     if not (member := _changed(trial.outputs(x), trial.outputs(x), REPEAT_ROUNDING)):
         return None
     return (
@@ -75,12 +73,12 @@ def collapse(trial: Trial) -> str | None:
     clean, k_a = trial.clean, min(trial.clean.reconstructions)
     x, codes = clean.inputs[clean.normal], clean.top_codes(k_a)[clean.normal]
     reconstructions = clean.reconstructions[clean.pipeline.groups][clean.normal]
-    others = torch.cat([x, trial.others])
+    others = torch.cat([x, trial.others.values.to(x)])
     if len(others) == 1:
         others = torch.cat([x, x.mean().expand_as(x)])
     other_code, other_reconstruction = codes[torch.arange(len(x)) - 1], reconstructions.roll(1, 0)
     if len(x) == 1:
-        inference = clean.pipeline.infer(others[1:2])
+        inference = clean.pipeline.infer(others[1:2], y=clean.y[:1])
         other_code, other_reconstruction = inference.code(k_a), inference.reconstruction()
     mean_of_the_rest = (others.sum(dim=0) - x) / (len(others) - 1)
     error, by_mean, by_other = (
@@ -97,9 +95,9 @@ def collapse(trial: Trial) -> str | None:
             "broken. Check that the weights are loaded, that encode() scales inputs as training "
             "did and decode() undoes it, and that the data is the model's own kind."
         )
-    if codes.distance(other_code).nanmean() < COLLAPSED:
+    if codes.is_like(other_code):
         return (
-            f"The code at k_A = {k_a} is the same for every input, so Ω is near 0 whatever an "
+            f"The code at k_A = {k_a} is the same for every input, so it hardly moves whatever an "
             "attacker does. Raise --k-a."
         )
     return None

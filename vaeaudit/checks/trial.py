@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from vaeaudit.data.inputs import Inputs
 from vaeaudit.model.clean import CleanPass
 
 
@@ -16,7 +17,7 @@ class NotChecked(Exception):
 class Trial:
     clean: CleanPass
     #: Further normal inputs, which have not been through the model.
-    others: Tensor
+    others: Inputs
     #: The inputs are data or the model's own samples, and not noise.
     real: bool = True
     #: How many values were not finite later in an audit, by what they were of.
@@ -28,9 +29,11 @@ class Trial:
         return self.clean.inputs[:4]
 
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
-        """Return each part of the code, and the reconstruction."""
-        inference = self.clean.pipeline.infer(x)
-        return vars(inference.code()) | {"reconstruction": inference.reconstruction()}
+        """Return each part of the code and the reconstruction, for `few` or the last of them."""
+        # Rounding at the edge of a token is no fault of the model.
+        with self.clean.pipeline.smoothly():
+            inference = self.clean.pipeline.infer(x, y=self.clean.y[: len(self.few)][-len(x) :])
+            return vars(inference.code()) | {"reconstruction": inference.reconstruction()}
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,17 @@ class Inputs:
     #: For a conditional model: classes as int64 (count,), or columns as float32 (count, k).
     conditions: Tensor | None = None
 
+    @staticmethod
+    def of(values: Tensor, y: Tensor | None = None) -> "Inputs":
+        """Return inputs without names or labels."""
+        conditions = y if y is not None and y.shape[1:] != (0,) else None
+        return Inputs(values, [""] * len(values), [None] * len(values), conditions=conditions)
+
+    @property
+    def y(self) -> Tensor:
+        """`conditions`, or an empty row for each input."""
+        return torch.empty(len(self.values), 0) if self.conditions is None else self.conditions
+
     def where(self, keep: list[bool]) -> "Inputs":
         lists: list[list[Any]] = [self.names, self.labels, self.originals]
         names, labels, originals = (list(compress(each, keep)) for each in lists)

@@ -16,6 +16,7 @@ from vaeaudit.errors import InputError
 _FLAGS = (("0", "1"), ("1", "-1"))
 #: The share of the normal data that shows a flag's value to be the normal one.
 _MOST = 2 / 3
+_DOMINANT = 0.8
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,19 @@ def normality(data: Labels | None, second: Labels | None, settings: DataSettings
         if most and (flag or commonest == "0"):
             return Normality(frozenset({commonest}))
         lopsided = most and len(present) == 2 and ANOMALOUS_WORDS.isdisjoint(ours)
-        if (flag and (theirs or settings.label_column)) or (lopsided and len(theirs) == 2):
+        # One label on most rows beside rare ones, in both sets, is how failures are logged.
+        dominant = count >= _DOMINANT * ours.total() and len(theirs.keys() & ours.keys()) > 1
+        dominant &= ANOMALOUS_WORDS.isdisjoint(ours)
+        if (
+            (flag and (theirs or settings.label_column))
+            or (lopsided and len(theirs) == 2)
+            or dominant
+        ):
             names = sorted(ours)
             raise InputError(
                 f"The normal data has the labels {listed(names)}, and one of them may mark "
                 "anomalies. Say which is normal with --normal-label, or give "
-                f"--normal-label {','.join(names)} if both are."
+                f"--normal-label {','.join(names)} if all are."
             )
     classes, words = frozenset(ours.keys() - ANOMALOUS_WORDS), NORMAL_WORDS.intersection(theirs)
     if words or not classes.isdisjoint(theirs):

@@ -32,7 +32,7 @@ class Request:
     @property
     def condition(self) -> tuple[str, ...]:
         """The columns that a conditional model gets beside its input."""
-        return getattr(self.settings, "condition", ())
+        return self.settings.condition
 
     def is_whole_series(self, width: int) -> bool:
         """Say whether a row of `width` values is one input of a model with a single channel."""

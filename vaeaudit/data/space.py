@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -18,8 +17,6 @@ from vaeaudit.errors import InputError
 
 #: How far outside its range a feature may lie, as a share of the limit: a few steps of float32.
 _FEATURE_ROUNDING = 1e-6
-
-takes_images, has_own_prepare = attrgetter("is_image"), attrgetter("prepare")
 
 
 def valid_range(spec: InputSpec) -> tuple[Tensor, Tensor]:

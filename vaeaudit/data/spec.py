@@ -26,8 +26,7 @@ class InputSpec:
     feature_names: Sequence[str] | None
     #: None unless the adapter has its own.
     prepare: Callable[[Tensor], Any] | None
-    #: Never called for a conditional model.
-    sample: Callable[[int, Generator], Tensor | None] | None
+    sample: Callable[[int, Generator], Tensor | None]
     #: Takes inputs and their conditions, which are None unless the model is conditional.
     reconstruct: Callable[[Tensor, Tensor | None], Tensor]
     conditional: bool = False

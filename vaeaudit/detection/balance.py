@@ -37,14 +37,16 @@ class Balance:
 
 
 def balance(
-    pipeline: Pipeline, x: Tensor, unit: BernoulliReading, batches: Batches
+    pipeline: Pipeline, x: Tensor, y: Tensor, unit: BernoulliReading, batches: Batches
 ) -> Balance | None:
     """Measure on the narrowest latents of the last group. None if those can tell nothing."""
     if len(x) < _FEWEST_INPUTS:
         return None
-    if not pipeline.infer(x[:1]).whitened():
+    if not pipeline.infer(x[:1], y=y[:1]).whitened():
         return None
-    codes = batches.columns(lambda part: vars(pipeline.infer(x[part]).whitened()), len(x))
+    codes = batches.columns(
+        lambda part: vars(pipeline.infer(x[part], y=y[part]).whitened()), len(x)
+    )
     variance = codes["std"].square().mean(dim=0)
     latents = variance.argsort(stable=True)[: min(_MOST_LATENTS, int((variance < _IN_USE).sum()))]
     if not len(latents):
@@ -54,7 +56,7 @@ def balance(
     noise = torch.randn(shape, generator=generator_for(0, "balance")).to(x.device)
     noise = torch.cat([noise, -noise])
     losses = batches.columns(
-        lambda part: _losses(pipeline, x[part], unit, noise[:, part], latents), len(x)
+        lambda part: _losses(pipeline, x[part], y[part], unit, noise[:, part], latents), len(x)
     )
     mean, std = codes["mean"][:, latents, None], codes["std"][:, latents, None]
     implied = ((std**-2 - 1).clamp_min(1e-3) * std**2 / losses["curvature"].clamp_min(1e-12)).log()
@@ -73,11 +75,11 @@ def balance(
 
 
 def _losses(
-    pipeline: Pipeline, x: Tensor, unit: BernoulliReading, noise: Tensor, latents: Tensor
+    pipeline: Pipeline, x: Tensor, y: Tensor, unit: BernoulliReading, noise: Tensor, latents: Tensor
 ) -> Columns:
     """Return both losses, their slopes by each value's logit, and their slopes and Gauss-Newton
     curvatures along `latents` in posterior deviations. Each is a mean over the draws."""
-    inference, wanted = pipeline.infer(x), flat(unit.share(x))
+    inference, wanted = pipeline.infer(x, y=y), flat(unit.share(x))
 
     def decoded(draw: Tensor) -> Tensor:
         return flat(unit.probability(inference.reconstruction(noise=draw)))

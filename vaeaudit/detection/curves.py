@@ -64,13 +64,16 @@ def path_points(
     key: str,
     x_r: Tensor,
     x_a: Tensor,
+    y: Tensor,
     sources: Design,
     points: int,
 ) -> Iterator[Point]:
     """Yield the mean score along the straight lines from `x_r` to `x_a`."""
     shares = torch.linspace(0, 1, points).tolist()
     quick = score.at_most(_PATH_SAMPLES)
-    scores = quick.stored(work, key, torch.cat([x_r.lerp(x_a, share) for share in shares]))
+    scores = quick.stored(
+        work, key, torch.cat([x_r.lerp(x_a, share) for share in shares]), torch.cat([y] * points)
+    )
     for share, values in zip(shares, scores.view(points, -1).cpu().numpy(), strict=True):
         yield from _mean_point("path", "adversarial", share, (values, sources))
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vaeaudit.catalog import tuning
 from vaeaudit.catalog.settings import ScoreSettings
+from vaeaudit.data.inputs import Draw, Inputs
 from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.model.clean import CleanPass
 from vaeaudit.result.record import DetectorInfo
@@ -44,13 +45,14 @@ class Detector:
 
     @classmethod
     def of(
-        cls, clean: CleanPass, calibration: Tensor, settings: ScoreSettings, work: ResumableWork
+        cls, clean: CleanPass, drawn: Draw, settings: ScoreSettings, work: ResumableWork
     ) -> Self:
-        normal = torch.cat([clean.inputs[clean.normal], calibration])
+        normal = Inputs.joined([drawn.references, drawn.targets, drawn.calibration])
         score = AnomalyScore.chosen(clean.pipeline, settings, clean.space.scale, normal, work)
-        scores = score.stored(work, "calibration", calibration)
+        x, y = drawn.calibration.values.to(work.device), drawn.calibration.y.to(work.device)
+        scores = score.stored(work, "calibration", x, y)
         info = calibrated(score, settings, scores.cpu().numpy())
-        return cls(score, info, scores, score.stored(work, "clean anomaly", clean.inputs))
+        return cls(score, info, scores, score.stored(work, "clean anomaly", clean.inputs, clean.y))
 
     @property
     def threshold_interval(self) -> tuple[float, float] | None:
@@ -68,9 +70,9 @@ class Detector:
         cheap = replace(
             self.score, samples=samples, seed=("search", seed), bfloat16=False, mirrored=True
         )
-        rough = cheap.stored(work, "attacker's scores", clean.inputs)
+        rough = cheap.stored(work, "attacker's scores", clean.inputs, clean.y)
         careful = replace(self.score, seed=("margin", seed)).stored(
-            work, "attacker's check", clean.inputs
+            work, "attacker's check", clean.inputs, clean.y
         )
         error, normal = rough - careful, torch.cat([self.calibration, self.clean[clean.normal]])
         finite = normal[normal.isfinite()]

@@ -48,16 +48,16 @@ def fits_in(unit: BernoulliReading, values: Tensor) -> bool:
     return not ((unit.share(values) - 0.5).abs() > 0.5 + _ROUNDING).any()
 
 
-def weighed(pipeline: Pipeline, x: Tensor, batches: Batches) -> Columns:
+def weighed(pipeline: Pipeline, x: Tensor, y: Tensor, batches: Batches) -> Columns:
     """Return one row: the `finding` on the normal inputs `x`, whether to read the decoder as
     `bernoulli`, and the `weights` of both losses (NaN if they were not measured)."""
     unit = unit_range(pipeline)
-    mean = batches.map(lambda part: pipeline.infer(x[part]).reconstruction(), len(x))
+    mean = batches.map(lambda part: pipeline.infer(x[part], y=y[part]).reconstruction(), len(x))
     p, wanted = flat(unit.share(mean)), flat(unit.share(x))
     cut_off = ((p <= 0) | (p >= 1)) & ((wanted - 0.5).abs() < 0.5 - _INSIDE)
     found, finding, bernoulli = None, Finding.OUT_OF_RANGE, False
     if fits_in(unit, x) and fits_in(unit, mean) and cut_off.float().mean() <= _STRAY:
-        found = balance(pipeline, x, unit, batches)
+        found = balance(pipeline, x, y, unit, batches)
         bounded = all(limit.isfinite().all() for limit in valid_range(pipeline.spec))
         finding, bernoulli = _verdict(found, bounded=bounded)
     return {

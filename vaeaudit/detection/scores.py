@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from vaeaudit.catalog.settings import ScoreSettings
+from vaeaudit.data.inputs import Inputs
 from vaeaudit.detection.readings import GaussianReading
 from vaeaudit.detection.settle import Settled, settle
 from vaeaudit.errors import InputError
@@ -52,13 +53,15 @@ class AnomalyScore:
         pipeline: Pipeline,
         settings: ScoreSettings,
         scale: Tensor,
-        normal: Tensor,
+        normal: Inputs,
         work: ResumableWork,
     ) -> Self:
         """Return the score that `settings` name, in bfloat16 if `normal` inputs show no harm."""
         samples = settings.anomaly_samples or pipeline.effort.anomaly_samples
         batches = pipeline.batches(pipeline.footprint.model, gradients=False)
-        likelihood = settle(pipeline, settings, scale, normal, work)
+        settings = settings.model_copy(update={"score": pipeline.score_name(settings)})
+        x, y = normal.values.to(pipeline.device), normal.y.to(pipeline.device)
+        likelihood = settle(pipeline, settings, scale, x, y, work)
         score = cls(pipeline, samples, settings.seed, batches, settings.score, scale, likelihood)
         if (
             not pipeline.may_use_bfloat16
@@ -66,12 +69,12 @@ class AnomalyScore:
             or samples < 8
         ):
             return score
-        probe, quick = normal[:_PROBED_INPUTS], score.at_most(_PROBED_SAMPLES)
+        probe, quick = (x[:_PROBED_INPUTS], y[:_PROBED_INPUTS]), score.at_most(_PROBED_SAMPLES)
 
         def harmless(_: Tensor) -> dict[str, Tensor]:
-            exact = quick(probe)
+            exact = quick(*probe)
             try:
-                error = (replace(quick, bfloat16=True)(probe) - exact).abs()
+                error = (replace(quick, bfloat16=True)(*probe) - exact).abs()
             except (RuntimeError, TypeError):
                 # Some layers have no bfloat16 kernel.
                 error = torch.full_like(exact, torch.inf)
@@ -80,26 +83,26 @@ class AnomalyScore:
 
         return replace(score, bfloat16=bool(work.rows("score precision", 1, harmless)["harmless"]))
 
-    def __call__(self, x: Tensor) -> Tensor:
-        pipeline = self.pipeline
+    def __call__(self, x: Tensor, y: Tensor | None = None) -> Tensor:
+        pipeline, y = self.pipeline, x.new_zeros(len(x), 0) if y is None else y
         if self.name == "log-px":
-            costs = self._costs(x, (0,), analytic=False)[:, :, 0]
+            costs = self._costs(x, y, (0,), analytic=False)[:, :, 0]
             return math.log(self.samples) - torch.logsumexp(-costs, dim=1)
         if self.name == "reconstruction":
-            return self.batches.map(lambda part: self._squared_error(x[part]), len(x))
+            return self.batches.map(lambda part: self._squared_error(x[part], y[part]), len(x))
         if self.name == "adapter":
-            return self.batches.map(lambda part: pipeline.own_score(x[part]), len(x))
+            return self.batches.map(lambda part: pipeline.own_score(x[part], y[part]), len(x))
         skip = 0 if self.name == "elbo" else int(self.name.removeprefix("skip-"))
         if skip >= pipeline.groups:
             raise InputError(
                 f"The score {self.name} skips more groups than this model can. Choose K from 0 to "
                 f"{pipeline.groups - 1}."
             )
-        return self.negative_elbo(x, (skip,))[:, 0]
+        return self._costs(x, y, (skip,), analytic=True).mean(dim=1)[:, 0]
 
     def negative_elbo(self, x: Tensor, skips: Sequence[int] = (0,)) -> Tensor:
         """Return −L^{>k} for each k in the ascending `skips`, shape (batch, skips)."""
-        return self._costs(x, skips, analytic=True).mean(dim=1)
+        return self._costs(x, x.new_zeros(len(x), 0), skips, analytic=True).mean(dim=1)
 
     def at_most(self, samples: int) -> Self:
         return replace(self, samples=min(self.samples, samples))
@@ -109,19 +112,23 @@ class AnomalyScore:
         """Inputs to score between two saves."""
         return max(4, 64 * self.batches.size // self.samples)
 
-    def stored(self, work: ResumableWork, key: str, x: Tensor) -> Tensor:
+    def stored(self, work: ResumableWork, key: str, x: Tensor, y: Tensor) -> Tensor:
         if not len(x):
             return x.new_zeros(0)
-        return work.rows(key, len(x), lambda rows: {"": self(x[rows])}, piece=self.piece)[""]
+        return work.rows(key, len(x), lambda rows: {"": self(x[rows], y[rows])}, piece=self.piece)[
+            ""
+        ]
 
-    def _squared_error(self, x: Tensor) -> Tensor:
-        return squared_error(x, self.pipeline.infer(x).reconstruction(), self.scale)
+    def _squared_error(self, x: Tensor, y: Tensor) -> Tensor:
+        return squared_error(x, self.pipeline.infer(x, y=y).reconstruction(), self.scale)
 
-    def _costs(self, x: Tensor, skips: Sequence[int], *, analytic: bool) -> Tensor:
+    def _costs(self, x: Tensor, y: Tensor, skips: Sequence[int], *, analytic: bool) -> Tensor:
         how = self._noise, skips, self.likelihood.reading.log_prob, self.batches
 
         def of_inputs(part: slice) -> Tensor:
-            return self.pipeline.costs(x[part], *how, analytic=analytic, bfloat16=self.bfloat16)
+            return self.pipeline.costs(
+                x[part], y[part], *how, analytic=analytic, bfloat16=self.bfloat16
+            )
 
         # The bottom-up pass runs once for all draws, so it can take more inputs at a time.
         return self.batches.map(of_inputs, len(x), cost=min(self.samples, 4))

@@ -28,7 +28,12 @@ class Settled:
 
 
 def settle(
-    pipeline: Pipeline, settings: ScoreSettings, scale: Tensor, normal: Tensor, work: ResumableWork
+    pipeline: Pipeline,
+    settings: ScoreSettings,
+    scale: Tensor,
+    normal: Tensor,
+    y: Tensor,
+    work: ResumableWork,
 ) -> Settled:
     """Return the reading that the user named or that `normal` inputs prove. An unproved one
     serves only an audit in which no attack and no threshold of the user's rests on it."""
@@ -36,7 +41,8 @@ def settle(
     scored = settings.score not in ("reconstruction", "adapter")
     # A hierarchical model's curves use the likelihood whatever the score.
     if not (
-        (scored or pipeline.groups > 1) and isinstance(pipeline.infer(normal[:1]).output(), Tensor)
+        (scored or pipeline.groups > 1)
+        and isinstance(pipeline.infer(normal[:1], y=y[:1]).output(), Tensor)
     ):
         unused = "--likelihood changes nothing here: no score reads a bare mean as a likelihood."
         return Settled(gaussian, notes=[unused] if settings.likelihood else [])
@@ -53,7 +59,7 @@ def settle(
     # A model that is scored from fewer samples is also weighed on fewer inputs.
     probe = normal[: max(_FEWEST_INPUTS, pipeline.effort.anomaly_samples)]
     batches = pipeline.batches(pipeline.footprint.model, gradients=False)
-    row = work.rows("likelihood", 1, lambda _: weighed(pipeline, probe, batches))
+    row = work.rows("likelihood", 1, lambda _: weighed(pipeline, probe, y[: len(probe)], batches))
     finding, reading = Finding(int(row["finding"])), bernoulli if row["bernoulli"] else gaussian
     weights = row["weights"][0].tolist()
     if finding == Finding.ALIKE and settings.threshold is not None:

@@ -62,6 +62,14 @@ METRICS = [
         tolerance={"by": "25%"},
     ),
     _metric(
+        "undetected_shift",
+        "Undetected shift",
+        "the mean shift, counted as 0 where x_a is detected",
+        "high",
+        derive=partial(_undetected, "mean_shift"),
+        tolerance={"by": "25%"},
+    ),
+    _metric(
         "auroc",
         "AUROC",
         "how well the anomaly score tells x_a from x_r",

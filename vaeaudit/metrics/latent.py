@@ -5,6 +5,7 @@ from functools import partial
 from vaeaudit.catalog.metric import Metric
 
 _divergence = partial(Metric, kind="divergence", main=False, order=10)
+_shift = partial(Metric, main=False, order=10)
 
 METRICS = [
     _divergence(
@@ -12,7 +13,7 @@ METRICS = [
         "Ω",
         "SKL between the codes of x_a and x_r",
         "high",
-        measure=lambda seen: seen.divergence.sum(dim=1),
+        measure=lambda seen: seen.between(seen.code, seen.clean_code),
         main=True,
         tolerance={"by": "10%"},
     ),
@@ -21,7 +22,7 @@ METRICS = [
         "Ω per latent",
         "Ω over the number of attacked latents",
         "high",
-        measure=lambda seen: seen.divergence.mean(dim=1),
+        measure=lambda seen: None if seen.divergence is None else seen.divergence.mean(dim=1),
     ),
     _divergence(
         "omega_8bit",
@@ -30,14 +31,36 @@ METRICS = [
         "high",
         measure=lambda seen: seen.between(seen.code_in_8_bits, seen.clean_code),
     ),
-    Metric(
+    _shift(
         "mean_shift",
         "Mean shift",
         "shift of the code's mean, in units of the clean codes' spread",
         "high",
         measure=lambda seen: seen.in_spreads(seen.code, seen.clean_code),
-        main=False,
+        tolerance={"by": "10%"},
+    ),
+    Metric(
+        "tokens_changed",
+        "Tokens changed",
+        "share of the tokens of x_a that differ from those of x_r",
+        "high",
+        "similarity",
+        lambda seen: seen.tokens_changed,
         order=10,
+    ),
+    _shift(
+        "target_shift",
+        "Shift to target",
+        "distance between the means of x_a and x_t, in those units",
+        "low",
+        measure=lambda seen: seen.in_spreads(seen.code, seen.target_code),
+    ),
+    _shift(
+        "target_shift_before",
+        "Shift to target, before",
+        "the same of x_r and x_t",
+        None,
+        measure=lambda seen: seen.in_spreads(seen.clean_code, seen.target_code),
     ),
     _divergence(
         "target_skl",

@@ -35,14 +35,19 @@ class Adapter(nn.Module):
     groups: int = 1
     #: Sentences about the model or its preparation, for the report.
     notes: Sequence[str] = ()
+    #: Whether `encode(x, y)`, `decode(z, y)`, `score(x, y)` or `prior(y)` take a condition: the
+    #: labels as int64, or the --condition columns as floats. None tells it from their signatures.
+    conditional: bool | None = None
+    #: An optional method `quantise(h) -> (z, tokens)`, between a point code and `decode`.
+    quantise: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
 
     @classmethod
     def recognises(cls, model: str) -> bool:
         """Say whether this adapter reads `model`, so that users need no `--adapter`."""
         return False
 
-    def encode(self, x: Tensor) -> Normal:
-        """Return the posterior q(z|x), without sampling."""
+    def encode(self, x: Tensor) -> Normal | Tensor:
+        """Return the posterior q(z|x), without sampling, or a plain autoencoder's code."""
         raise AdapterError(
             f"Adapter {type(self).__name__} has no encode(). Add one that returns a "
             "torch.distributions.Normal."
@@ -88,11 +93,15 @@ class Adapter(nn.Module):
 
     def bottom_up(self, x: Tensor) -> Sequence[Tensor]:
         """Return what each group's posterior needs to know of `x`, top group first."""
-        posterior = self.encode(x)
+        return self.features_of(self.encode(x), type(self).__name__)
+
+    @staticmethod
+    def features_of(posterior: object, name: str) -> Sequence[Tensor]:
         if not isinstance(posterior, Normal):
             raise AdapterError(
-                f"Adapter {type(self).__name__}: encode() returned a {type(posterior).__name__}. "
-                "Return torch.distributions.Normal(mean, standard_deviation)."
+                f"Adapter {name}: encode() returned a {type(posterior).__name__}. Return "
+                "torch.distributions.Normal(mean, standard_deviation), or one tensor for a code "
+                "without a posterior."
             )
         return [torch.stack([posterior.loc, posterior.scale], dim=1)]
 
@@ -107,7 +116,7 @@ class Adapter(nn.Module):
     def group_posterior(self, group: int, state: Tensor, feature: Tensor) -> Normal:
         """Return the posterior of `group` before any flow. `feature` is from `bottom_up`."""
         mean, std = feature.unbind(dim=1)
-        return Normal(mean, std)
+        return Normal(mean, std, validate_args=False)
 
     def flow(self, group: int, u: Tensor) -> tuple[Tensor, Tensor] | None:
         """Return a posterior draw after the flows and their log-determinant, shape (batch,).

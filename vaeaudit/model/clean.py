@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from vaeaudit.catalog.shapes import is_image
-from vaeaudit.data.inputs import Space
+from vaeaudit.data.inputs import Inputs, Space
 from vaeaudit.model.codes import Code
 from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.runtime.batching import Columns
@@ -22,6 +22,8 @@ class CleanPass:
     pipeline: Pipeline
     space: Space
     inputs: Tensor
+    #: Their conditions, which are empty unless the model takes any.
+    y: Tensor
     #: Which of them have each role.
     references: Tensor
     targets: Tensor
@@ -30,33 +32,39 @@ class CleanPass:
     codes: Code
     #: By the number of groups taken from the posterior.
     reconstructions: dict[int, Tensor]
+    #: Of a quantised model.
+    tokens: Tensor | None
 
     @classmethod
     def of(
-        cls, pipeline: Pipeline, space: Space, roles: list[Tensor], depths: Iterable[int] = ()
+        cls, pipeline: Pipeline, space: Space, roles: list[Inputs], depths: Iterable[int] = ()
     ) -> Self:
         """Encode and reconstruct `roles`: the references, then any targets and anomalies."""
-        inputs, depths = torch.cat(roles).to(pipeline.device), sorted({*depths, pipeline.groups})
+        joined, depths = Inputs.joined(roles), sorted({*depths, pipeline.groups})
+        inputs, y = joined.values.to(pipeline.device), joined.y.to(pipeline.device)
         codes = []
 
         def passed(part: slice) -> Columns:
-            inference = pipeline.infer(inputs[part])
+            inference = pipeline.infer(inputs[part], y=y[part])
             columns = {str(k): inference.reconstruction(k) for k in depths}
             codes.append(inference.code())
-            return columns
+            tokens = pipeline.tokens(inference)
+            return columns if tokens is None else columns | {"tokens": tokens}
 
         decoded = pipeline.model_batches.columns(passed, len(inputs))
-        counts = [*map(len, roles), 0, 0][:3]
+        counts = [*(len(role.values) for role in roles), 0, 0][:3]
         references, targets, anomalies = torch.arange(len(inputs)).to(inputs.device).split(counts)
         return cls(
             pipeline,
             on_device(space, pipeline.device),
             inputs,
+            y,
             references,
             targets,
             anomalies,
             codes=Code.joined(codes),
             reconstructions={k: decoded[str(k)] for k in depths},
+            tokens=decoded.get("tokens"),
         )
 
     @property

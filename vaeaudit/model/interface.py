@@ -13,6 +13,7 @@ from vaeaudit.model.adapter import Adapter, descend
 from vaeaudit.model.failures import users_code
 from vaeaudit.model.passes import Inference
 from vaeaudit.model.pipeline import Pipeline
+from vaeaudit.model.views import View
 from vaeaudit.runtime.hardware import require_memory
 
 #: Above this many values an input, the trial batch holds one input and not two.
@@ -25,7 +26,11 @@ def require_interface(adapter: Adapter, pipeline: Pipeline) -> None:
     Values are not judged: NaN, randomness and missing gradients all pass.
     """
     x = pipeline.blank(1 if math.prod(adapter.input_shape) > _LARGE_INPUT else 2)
-    inference = _checked_inference(adapter, x)
+    if pipeline.spec.conditional and adapter.groups > 1:
+        _refuse(adapter, "only a model of one latent group can take a condition.")
+    held = _attributes(adapter)
+    inference = _checked_inference(pipeline.view(None, len(x)), x, pipeline.name)
+    keeps_state = held != _attributes(adapter)
     with users_code(f"Adapter {pipeline.name}: decode()"):
         mean = inference.reconstruction()
     if mean.shape != x.shape:
@@ -34,6 +39,26 @@ def require_interface(adapter: Adapter, pipeline: Pipeline) -> None:
             f"decode() gave the shape {tuple(mean.shape)} for inputs of shape {tuple(x.shape)}. "
             "Reshape its output to (batch, *input_shape).",
         )
+    if keeps_state and torch.equal(mean, inference.reconstruction()):
+        pipeline.infer(torch.cat([x, x])[1:] * 0.5 if len(x) > 1 else x * 0.5)
+        if not _decodes_to(inference, mean):
+            _refuse(
+                adapter,
+                "decode() uses something that encode() left behind, but an audit decodes other "
+                "codes than it last encoded. Write decode(z, y), and give y as labels or as a "
+                "column with --condition.",
+            )
+
+
+def _attributes(adapter: Adapter) -> list[int]:
+    return [id(value) for module in adapter.modules() for value in vars(module).values()]
+
+
+def _decodes_to(inference: Inference, expected: Tensor) -> bool:
+    try:
+        return torch.equal(inference.reconstruction(), expected)
+    except (RuntimeError, ValueError):
+        return False
 
 
 def require_declarations(adapter: Adapter) -> None:
@@ -56,9 +81,9 @@ def require_declarations(adapter: Adapter) -> None:
         _refuse(adapter, "notes is one string. Make it a list of sentences.")
 
 
-def _checked_inference(adapter: Adapter, x: Tensor) -> Inference:
-    name = type(adapter).__name__
-    encoder = "encode()" if type(adapter).bottom_up is Adapter.bottom_up else "bottom_up()"
+def _checked_inference(adapter: Adapter, x: Tensor, name: str) -> Inference:
+    usual = isinstance(adapter, View) or type(adapter).bottom_up is Adapter.bottom_up
+    encoder = "encode()" if usual else "bottom_up()"
     given = x.clone()
     with users_code(f"Adapter {name}: {encoder}, on a float32 batch of shape {tuple(x.shape)},"):
         features = adapter.bottom_up(given)
@@ -129,4 +154,4 @@ def _is_count(value: object) -> bool:
 
 
 def _refuse(adapter: Adapter, fault: str) -> NoReturn:
-    raise AdapterError(f"Adapter {type(adapter).__name__}: {fault}")
+    raise AdapterError(f"Adapter {type(getattr(adapter, '_model', adapter)).__name__}: {fault}")

@@ -37,6 +37,7 @@ class Observation:
         self.of_images, self.is_hierarchical = clean.of_images, groups > 1
         codes, recons = clean.top_codes(self.k_a), clean.reconstructions[self.k_a]
         self.x_r, self.recon_r = clean.inputs[self.reference], recons[self.reference]
+        self.y = clean.y[self.reference]
         self.full_r = clean.reconstructions[groups][self.reference]
         self.clean_code = codes[self.reference].double()
         self.x_t = None if target is None else clean.inputs[target]
@@ -53,7 +54,7 @@ class Observation:
 
     @cached_property
     def inference(self) -> Inference:
-        return self.clean.pipeline.infer(self.x_a)
+        return self.clean.pipeline.infer(self.x_a, y=self.y)
 
     @cached_property
     def code(self) -> Code:
@@ -62,17 +63,24 @@ class Observation:
         return code.where(self.distance > 0, self.clean_code)
 
     @cached_property
-    def divergence(self) -> Tensor:
-        """Each latent's share of the distance from the clean code."""
-        return self.code.terms(self.clean_code)
+    def divergence(self) -> Tensor | None:
+        """Each latent's share of Ω, if the code has one."""
+        return self.code.divergence(self.clean_code)
+
+    @cached_property
+    def tokens_changed(self) -> Tensor | None:
+        tokens, before = self.clean.pipeline.tokens(self.inference), self.clean.tokens
+        if tokens is None or before is None:
+            return None
+        return (tokens != before[self.reference]).float().mean(dim=1)
 
     @cached_property
     def code_in_8_bits(self) -> Code | None:
-        if not self.of_images:
+        if not self.of_images or self.divergence is None:
             return None
         steps = 255 * self.clean.in_unit_range(self.x_a)
         rounded = self.x_a + (steps.round() - steps) * (self.clean.space.scale / 255)
-        return self.clean.pipeline.infer(rounded, self.k_a).code().double()
+        return self.clean.pipeline.infer(rounded, self.k_a, self.y).code().double()
 
     @cached_property
     def recon_a(self) -> Tensor:
@@ -84,12 +92,14 @@ class Observation:
         return self.recon_a if whole else self.inference.reconstruction()
 
     def between(self, one: Code | None, other: Code | None) -> Tensor | None:
-        return one.distance(other) if one and other else None
+        """Return the SKL of two codes, if both are there and have one."""
+        terms = one.divergence(other) if one and other else None
+        return None if terms is None else terms.sum(dim=1)
 
-    def in_spreads(self, one: Code, other: Code) -> Tensor | None:
+    def in_spreads(self, one: Code, other: Code | None) -> Tensor | None:
         """Return the distance of two codes' means, in units of the clean codes' spread."""
         spread = self.clean.variance[: one.mean.shape[1]].sum().sqrt()
-        return (one.mean - other.mean).norm(dim=1) / spread if spread > 0 else None
+        return (one.mean - other.mean).norm(dim=1) / spread if other and spread > 0 else None
 
     def msssim(self, a: Tensor, b: Tensor) -> Tensor:
         return msssim(self.clean.in_unit_range(a), self.clean.in_unit_range(b))

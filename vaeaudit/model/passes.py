@@ -10,7 +10,7 @@ from torch.distributions import Distribution, Normal
 
 from vaeaudit.errors import AdapterError
 from vaeaudit.model.adapter import Adapter, descend
-from vaeaudit.model.codes import Code
+from vaeaudit.model.codes import Code, GaussianCode
 from vaeaudit.model.distributions import as_gaussian, draw_from
 from vaeaudit.runtime.batching import flat
 
@@ -23,14 +23,16 @@ class Inference:
     posteriors: list[Normal]
     #: The top-down state in which each of those groups was inferred.
     states: list[Tensor]
+    #: The posteriors are points.
+    points: bool = False
 
     def code(self, groups: int | None = None) -> Code:
         """Return the top `groups` posteriors (default: all inferred) as one flat code."""
         chosen = self.posteriors[:groups]
-        return Code(
-            torch.cat([flat(q.loc) for q in chosen], dim=1).float(),
-            torch.cat([flat(q.scale) for q in chosen], dim=1).float(),
-        )
+        mean = torch.cat([flat(q.loc) for q in chosen], dim=1).float()
+        if self.points:
+            return Code(mean)
+        return GaussianCode(mean, torch.cat([flat(q.scale) for q in chosen], dim=1).float())
 
     def reconstruction(self, groups: int | None = None, noise: Tensor | None = None) -> Tensor:
         """Return the mean of `output`."""
@@ -59,20 +61,22 @@ class Inference:
         groups_left = range(last, adapter.groups)
         return _decoded(adapter, descend(adapter, self.states[last], choose, groups_left))
 
-    def whitened(self) -> Code | None:
+    def whitened(self) -> GaussianCode | None:
         """Return the last posterior in its prior's units, unless its KL has no closed form."""
         last, posterior = len(self.posteriors) - 1, self.posteriors[-1]
         prior = as_gaussian(self.adapter.group_prior(last, self.states[last]))
         if prior is None or self.adapter.flow(last, posterior.loc):
             return None
-        return Code(
+        return GaussianCode(
             flat((posterior.loc - prior.loc) / prior.scale), flat(posterior.scale / prior.scale)
         )
 
 
-def infer(adapter: Adapter, x: Tensor, groups: int | None = None) -> Inference:
+def infer(
+    adapter: Adapter, x: Tensor, groups: int | None = None, *, points: bool = False
+) -> Inference:
     """Infer the top `groups` groups (default: all) and stop the top-down pass there."""
-    features, found = adapter.bottom_up(x), Inference(adapter, [], [])
+    features, found = adapter.bottom_up(x), Inference(adapter, [], [], points)
 
     def noted(group: int, state: Tensor) -> Tensor:
         found.states.append(state)

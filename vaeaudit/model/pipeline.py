@@ -1,7 +1,8 @@
 """The model under audit. Nothing outside this package calls an adapter."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,10 +13,11 @@ from vaeaudit.catalog.effort import MIB, Effort, effort_for
 from vaeaudit.catalog.settings import ScoreSettings
 from vaeaudit.data.space import valid_range
 from vaeaudit.data.spec import InputSpec
-from vaeaudit.errors import InputError
+from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.model import passes
 from vaeaudit.model.adapter import Adapter, device_of
 from vaeaudit.model.failures import users_code
+from vaeaudit.model.views import CodeKind, QuantiserUse, View, conditional_members, quantised
 from vaeaudit.runtime import hardware
 from vaeaudit.runtime.batching import Batches
 from vaeaudit.runtime.winograd import Winograd
@@ -55,14 +57,94 @@ class Pipeline:
         self._adapter, self._settings = adapter, settings or ScoreSettings()
         self.name, self.groups = type(adapter).__name__, adapter.groups
         self.device = device or device_of(adapter)
+        self._conditional = conditional_members(adapter)
+        self._smooth = False
 
-    def infer(self, x: Tensor, groups: int | None = None) -> passes.Inference:
-        """Infer the top `groups` groups (default: all), without noise."""
-        return passes.infer(self._adapter, x, groups)
+    def infer(
+        self, x: Tensor, groups: int | None = None, y: Tensor | None = None
+    ) -> passes.Inference:
+        """Infer the top `groups` groups (default: all), without noise. `y` is the conditions."""
+        return passes.infer(self.view(y, len(x)), x, groups, points=self.code != "gaussian")
+
+    def view(self, y: Tensor | None, count: int) -> Adapter:
+        """Return the model under `y`, or else under the blank conditions of `count` inputs."""
+        if self.code == "gaussian" and not self._conditional:
+            return self._adapter
+        use: QuantiserUse = (
+            "left out" if self._smooth or self.code != "quantised" else self._quantiser_use
+        )
+        return View(
+            self._adapter, self.blank_conditions(count) if y is None else y, self._conditional, use
+        )
+
+    def blank_conditions(self, count: int) -> Tensor:
+        columns = len(self._settings.condition)
+        blank = torch.zeros(count, columns) if columns else torch.zeros(count, dtype=torch.int64)
+        return blank.to(self.device)
+
+    @cached_property
+    def code(self) -> CodeKind:
+        if type(self._adapter).bottom_up is not Adapter.bottom_up:
+            return "gaussian"
+        x = self.blank(2 if math.prod(self.spec.input_shape) < 2**14 else 1)
+        view = View(self._adapter, self.blank_conditions(len(x)), self._conditional, "left out")
+        with users_code(
+            f"Adapter {self.name}: encode(), on a float32 batch of shape {tuple(x.shape)},"
+        ):
+            is_point = isinstance(view.encode(x), Tensor)
+        if self._adapter.quantise and not is_point:
+            raise AdapterError(
+                f"Adapter {self.name} has quantise(), so encode() must return one tensor."
+            )
+        return "quantised" if self._adapter.quantise else "point" if is_point else "gaussian"
+
+    @cached_property
+    def _quantiser_use(self) -> QuantiserUse:
+        """A quantiser's own slope also covers what it does around the rounding, as FSQ's tanh."""
+        with self.smoothly(), torch.no_grad():
+            h = self.infer(self.blank()).posteriors[0].loc
+        with torch.enable_grad():
+            h = (
+                torch.randn(h.shape, generator=torch.Generator().manual_seed(0))
+                .to(h)
+                .requires_grad_()
+            )
+            z = quantised(self._adapter, h)[0]
+            slope = torch.autograd.grad(z, h, h, allow_unused=True)[0] if z.requires_grad else None
+        return "own slope" if slope is not None and slope.any() else "straight through"
+
+    def tokens(self, inference: passes.Inference) -> Tensor | None:
+        """Return a quantised model's tokens, shape (batch, tokens)."""
+        return (
+            quantised(self._adapter, inference.posteriors[0].loc)[1]
+            if self._adapter.quantise
+            else None
+        )
+
+    @contextmanager
+    def smoothly(self) -> Iterator[None]:
+        """Leave out the steps whose slope is known to be lent, to test the model's own."""
+        before, self._smooth = self._smooth, True
+        try:
+            yield
+        finally:
+            self._smooth = before
+
+    def score_name(self, settings: ScoreSettings) -> str:
+        """Return the anomaly score to use. Without a posterior there is no ELBO."""
+        if self.code == "gaussian" or settings.score in ("reconstruction", "adapter"):
+            return settings.score
+        if "score" in settings.model_fields_set:
+            raise InputError(
+                f"The score {settings.score} needs a posterior, and this model's code is a point. "
+                "Use --score reconstruction."
+            )
+        return "reconstruction"
 
     def costs(
         self,
         x: Tensor,
+        y: Tensor,
         noise: Sequence[Tensor],
         skips: Sequence[int],
         log_prob_of_mean: Callable[[Tensor, Tensor], Tensor],
@@ -73,7 +155,7 @@ class Pipeline:
     ) -> Tensor:
         """Return `passes.drawn_costs` of each input and each draw of `noise`, which holds
         (draws, *latents) for each group. The shape is (batch, draws, skips)."""
-        features, draws = self._adapter.bottom_up(x), len(noise[0])
+        features, draws = self.view(y, len(x)).bottom_up(x), len(noise[0])
         pairs = torch.arange(len(x) * draws, device=x.device)
 
         def of_pairs(some: slice) -> Tensor:
@@ -81,13 +163,17 @@ class Pipeline:
             given = x[rows], [f[rows] for f in features], [n[chosen] for n in noise]
             with hardware.in_bfloat16(x.device, bfloat16):
                 return passes.drawn_costs(
-                    self._adapter, *given, skips, log_prob_of_mean, analytic=analytic
+                    self.view(y[rows], len(rows)),
+                    *given,
+                    skips,
+                    log_prob_of_mean,
+                    analytic=analytic,
                 )
 
         return batches.map(of_pairs, len(pairs), cost=len(skips)).view(len(x), draws, len(skips))
 
-    def own_score(self, x: Tensor) -> Tensor:
-        score = self._adapter.score(x)
+    def own_score(self, x: Tensor, y: Tensor | None = None) -> Tensor:
+        score = self.view(y, len(x)).score(x)
         if not isinstance(score, Tensor) or score.shape != (len(x),):
             raise InputError(
                 f"Adapter {self.name} has no score() that returns one value for each input. Add "
@@ -106,9 +192,18 @@ class Pipeline:
             adapter.scale,
             adapter.feature_names,
             (lambda x: adapter.prepare(x.to(device, copy=True))) if own else None,
-            adapter.sample,
-            lambda x: self.infer(x.to(device)).reconstruction().cpu(),
+            self._sample,
+            lambda x, y: (
+                self.infer(x.to(device), y=y if y is None else y.to(device)).reconstruction().cpu()
+            ),
+            bool(self._conditional),
         )
+
+    def _sample(self, count: int, generator: torch.Generator) -> Tensor | None:
+        own = getattr(self._adapter.sample, "__func__", None) is not Adapter.sample
+        if self._conditional or not (own or self.code == "gaussian"):
+            return None
+        return self._adapter.sample(count, generator)
 
     def blank(self, count: int = 1) -> Tensor:
         """Return valid inputs that hold nothing."""

@@ -58,14 +58,14 @@ def _choose_layout(adapter: Adapter, pipeline: Pipeline, *, own_score: bool) -> 
             kernel.data = values.to(memory_format=torch.channels_last)
         pipeline.infer(x).reconstruction()
         if own_score:
-            adapter.score(x)
+            pipeline.own_score(x)
     except Exception:
         # It calls .view() on a convolution's output, or has a fault that the next pass names.
         for kernel, values in kernels:
             kernel.data = values
         if own_score:
             with users_code(f"Adapter {pipeline.name}: score()"):
-                adapter.score(x)
+                pipeline.own_score(x)
 
 
 @contextmanager

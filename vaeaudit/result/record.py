@@ -123,6 +123,7 @@ class ModelInfo(Part):
     input_shape: tuple[int, ...]
     #: Latents in each group, top first.
     latents: tuple[int, ...]
+    code: Literal["gaussian", "point", "quantised"] = "gaussian"
     #: Its images span the bounds that the adapter declares, and not a range that prepare() made.
     declares_range: bool = False
     notes: list[str]

@@ -70,9 +70,10 @@ class MendedSearch:
         self._converge()
         evidence.flat = ~found.sloped[self.counted] & found.finite[self.counted]
         # Half-way, since the gradient vanishes at an optimum.
-        evidence.slope_errors = self._on_pilot(
-            "slopes", lambda rows: probes.slope_error(task, rows, found.delta[rows] / 2)
-        )
+        with task.pipeline.smoothly():
+            evidence.slope_errors = self._on_pilot(
+                "slopes", lambda rows: probes.slope_error(task, rows, found.delta[rows] / 2)
+            )
         evidence.succeeded_unbounded = self._on_pilot(
             "unbounded", lambda rows: probes.succeeds_without_budget(task, rows, found.delta[rows])
         )
@@ -124,7 +125,8 @@ class MendedSearch:
 
             def paths(some: Tensor) -> Columns:
                 probed = tries["delta"][torch.searchsorted(rows, some)]
-                return unexplained(task, suspects, some, found.delta[some], probed)
+                with task.pipeline.smoothly():
+                    return unexplained(task, suspects, some, found.delta[some], probed)
 
             evidence.unexplained = float(self.on("paths", rows, paths)["share"].quantile(0.75))
         keep_better(rows, tries)

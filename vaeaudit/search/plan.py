@@ -31,7 +31,7 @@ def completed(settings: Settings, pipeline: Pipeline) -> Settings:
         "calibration": max(effort.calibration, math.ceil(1 / settings.false_alarm) - 1),
     }
     missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    settings = settings.model_copy(update=missing)
+    settings = settings.model_copy(update=missing | {"score": pipeline.score_name(settings)})
     rows = sum(rows_in(case, settings) for case in cases_of(settings, groups))
     if rows > MAX_ROWS:
         raise InputError(

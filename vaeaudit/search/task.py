@@ -45,7 +45,10 @@ class Task:
             self.target = clean.targets.repeat_interleave(self.starts).repeat(len(self.attacked))
         self._codes = clean.top_codes(case.k_a)
         self.sharp = self._codes[clean.references].is_sharp
+        #: The gain is a staircase, and its gradient is only lent.
+        self.stepped = self.pipeline.code == "quantised" and attack.through != "encoder"
         self.schedule: StepSchedule = attack.schedule(self) if attack.schedule else StepSchedule()
+        self.schedule = tuning.STEPPED if self.stepped else self.schedule
         self.max_steps = (settings.steps or 0) * (settings.refine or not attack.rival_starts)
         self.first_steps = min(self.max_steps, tuning.FIRST_SEARCH)
         self.bfloat16 = False
@@ -54,7 +57,7 @@ class Task:
     # What a gain is made of
 
     def code(self, x: Tensor, rows: Tensor) -> Code:
-        return self.pipeline.infer(x, self.case.k_a).code()
+        return self.pipeline.infer(x, self.case.k_a, self._y(rows)).code()
 
     def clean_code(self, rows: Tensor) -> Code:
         return self._codes[self.reference[rows]]
@@ -76,7 +79,7 @@ class Task:
         )
 
     def reconstruction(self, x: Tensor, rows: Tensor) -> Tensor:
-        return self.pipeline.infer(x, self.case.k_a).reconstruction()
+        return self.pipeline.infer(x, self.case.k_a, self._y(rows)).reconstruction()
 
     def clean_reconstruction(self, rows: Tensor) -> Tensor:
         return self.clean.reconstructions[self.case.k_a][self.reference[rows]]
@@ -96,7 +99,7 @@ class Task:
         return self.context.detector
 
     def anomaly_score(self, x: Tensor, rows: Tensor) -> Tensor:
-        return self.detector.score(x)
+        return self.detector.score(x, self._y(rows))
 
     # How it is searched
 
@@ -178,6 +181,10 @@ class Task:
         order = torch.arange(self.starts, device=rows.device)
         signed = vectors[:, order // 2 % vectors.shape[1]] * (1 - 2 * (order % 2))[:, None]
         return self.region(rows).furthest(signed.flatten(0, 1))
+
+    def _y(self, rows: Tensor) -> Tensor:
+        """An attacked input keeps the condition of its reference."""
+        return self.clean.y[self.reference[rows]]
 
     def _bound(self, gain: Callable[..., Tensor] | None) -> Gain:
         assert gain, "a control has no gain"
