@@ -1,6 +1,7 @@
 import argparse
 import collections
 import os
+import pickle
 import random
 import sys
 import types
@@ -245,3 +246,74 @@ def test_a_bad_config_is_refused(tmp_path, text, cause):
 
     with pytest.raises(InputError, match=cause):
         read_config(tmp_path / "config.json")
+
+
+@FORMATS
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_every_pickle_protocol_loads_and_runs_no_code(weights, tmp_path, zipped, protocol):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    numbers = [np.float32(1), np.int64(2), np.bool_(True), np.str_("a"), np.ones((2, 2)), {3}]
+    extras = {"best": numbers, "by": {np.int64(1): np.float64(2)}, "rng": np.random.get_state()}
+    content = {"net": weights, "loss": torch.nn.Parameter(torch.ones(())), "code": Payload()}
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    if protocol == 2:
+        # torch's own reader refuses the whole file for this name.
+        del content["code"]
+    torch.save(content | extras, tmp_path / "model.pt", **options)
+
+    assert_loads(tmp_path / "model.pt", weights)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda state: {"module": state, "losses": torch.ones(9)},
+        lambda state: {"state_dict": {"vae": state}},
+        lambda state: {"vae": state, "critic": {"weight": torch.ones(2)}},
+        lambda state: {"model.vae." + k: t for k, t in state.items()} | {"loss.w": torch.ones(1)},
+        lambda state: {part: {k[2:]: state[k] for k in state if k[0] == part} for part in "01"},
+    ],
+    ids=["key", "nested", "beside", "prefix", "parts"],
+)
+def test_weights_are_found_under_any_key_or_prefix(tmp_path, wrap):
+    trained, fresh = (
+        torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)) for _ in range(2)
+    )
+    optimiser = torch.optim.Adam(trained.parameters())
+    trained(torch.ones(2)).sum().backward()
+    optimiser.step()
+    path = save(wrap(trained.state_dict()) | {"opt": optimiser.state_dict()}, tmp_path / "m.pt")
+
+    vaeaudit.load_weights(fresh, read_weights(path), str(path))
+
+    torch.testing.assert_close(fresh.state_dict(), trained.state_dict())
+
+
+def test_two_networks_that_both_fit_are_refused(tmp_path):
+    states = {name: torch.nn.Linear(2, 2).state_dict() for name in ("teacher", "student")}
+    weights = read_weights(save(states, tmp_path / "model.pt"))
+
+    with pytest.raises(InputError, match="several networks"):
+        vaeaudit.load_weights(torch.nn.Linear(2, 2), weights, "model.pt")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_file_is_named_as_one(tmp_path):
+    torch.jit.script(torch.nn.Linear(2, 2)).save(tmp_path / "model.pt")
+
+    with pytest.raises(InputError, match="is a TorchScript file"):
+        load_adapter(tmp_path / "model.pt")
+
+
+def test_a_bare_pickle_is_named_and_pythae_s_points_to_its_folder(tmp_path):
+    (tmp_path / "encoder.pkl").write_bytes(pickle.dumps(torch.nn.Linear(2, 2)))
+
+    with pytest.raises(InputError, match="written by pickle"):
+        load_adapter(tmp_path / "encoder.pkl")
+    (tmp_path / "model_config.json").write_text("{}")
+    with pytest.raises(InputError, match=r"Give its folder.*--trust-pickle"):
+        load_adapter(tmp_path / "encoder.pkl")

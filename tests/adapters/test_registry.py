@@ -6,9 +6,9 @@ import torch
 
 from tests.models import LinearVAE
 from vaeaudit import AdapterError, InputError, load_adapter
-from vaeaudit.adapters import checkpoint as checkpoints
 from vaeaudit.adapters import registry
 from vaeaudit.adapters.beta_vae import BetaVAE
+from vaeaudit.adapters.checkpoint import files as checkpoints
 from vaeaudit.adapters.registry import Origin, origin_of
 
 SOURCE = """\
@@ -178,7 +178,7 @@ def test_a_fault_in_an_adapter_file_is_named_with_its_line(tmp_path, source, cau
         ("betavae", "Did you mean 'beta-vae'"),
         ("absent.py:Mine", "no adapter file absent.py"),
         ("absent.module:Mine", "no module 'absent.module'"),
-        ("tests.models", "several adapters"),
+        ("tests.models", "several classes"),
         (":", "no module"),
     ],
 )

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import TypeGuard
 
 import torch
+from torch import nn
 
 from vaeaudit.common.validation import suggestion
 from vaeaudit.errors import AdapterError, InputError
@@ -19,18 +21,22 @@ from vaeaudit.model.adapter import Adapter
 _FILE_MODULE_PREFIX = "_vaeaudit_adapter_"
 
 
-def import_adapter(spec: str) -> type[Adapter]:
-    """Return the class in `file.py:Class` or `module:Class`. An only adapter needs no name."""
+def import_adapter(spec: str) -> type[nn.Module]:
+    """Return the adapter or plain module class in `file.py:Class` or `module:Class`.
+
+    An only adapter needs no name, nor does an only module in a file without adapters.
+    """
     source, _, name = spec.rpartition(":")
     # A Windows drive letter ends in a colon too.
     if not source or not all(part.isidentifier() for part in name.split(".")):
         source, name = spec, ""
     module = _run_file(Path(source)) if source.lower().endswith(".py") else _import(source)
-    defined = [
-        key
+    classes = {
+        key: value
         for key, value in vars(module).items()
-        if _is_adapter(value) and value.__module__.startswith(module.__name__)
-    ]
+        if _is_module(value) and value.__module__.startswith(module.__name__)
+    }
+    defined = [key for key, value in classes.items() if issubclass(value, Adapter)] or [*classes]
     if not name and len(defined) == 1:
         name = defined[0]
     found: object = module
@@ -38,10 +44,12 @@ def import_adapter(spec: str) -> type[Adapter]:
         found = getattr(found, part, None)
     if found is None:
         if not defined:
-            raise AdapterError(f"{source} defines no subclass of vaeaudit.Adapter. Add one.")
-        cause = f"has no class {name!r}" if name else f"has several adapters: write {source}:Class"
+            raise AdapterError(
+                f"{source} defines no subclass of torch.nn.Module or vaeaudit.Adapter. Add one."
+            )
+        cause = f"has no class {name!r}" if name else f"has several classes: write {source}:Class"
         raise AdapterError(f"{source} {cause}. {suggestion(name, defined)}")
-    return require_adapter_class(found, spec)
+    return found if _is_module(found) else require_adapter_class(found, spec)
 
 
 def require_adapter_class(found: object, spec: str) -> type[Adapter]:
@@ -49,12 +57,13 @@ def require_adapter_class(found: object, spec: str) -> type[Adapter]:
     if isinstance(found, type) and issubclass(found, Adapter):
         return found
     raise AdapterError(
-        f"{spec} is not a subclass of vaeaudit.Adapter. Wrap the network in one; "
+        f"{spec} is not a subclass of vaeaudit.Adapter. Name a class of torch.nn.Module with "
+        "--adapter, or wrap the network in an adapter; "
         "`vaeaudit adapter new NAME` writes an example."
     )
 
 
-def spec_of(adapter_class: type[Adapter]) -> str:
+def spec_of(adapter_class: type[nn.Module]) -> str:
     """Return the `file.py:Class` or `module:Class` that leads to `adapter_class`."""
     source = adapter_class.__module__
     if source == "__main__" or source.startswith(_FILE_MODULE_PREFIX):
@@ -131,5 +140,5 @@ def _make_importable(folder: Path) -> None:
     importlib.invalidate_caches()
 
 
-def _is_adapter(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Adapter)
+def _is_module(value: object) -> TypeGuard[type[nn.Module]]:
+    return isinstance(value, type) and issubclass(value, nn.Module)

@@ -1,19 +1,22 @@
 """Find the adapter for a model, among the bundled ones and the installed plugins, and build it."""
 
 import inspect
+import json
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from vaeaudit import __version__
-from vaeaudit.adapters.averages import same
 from vaeaudit.adapters.checkpoint import reading_once
+from vaeaudit.adapters.checkpoint.averages import same
 from vaeaudit.adapters.loading import import_adapter, require_adapter_class, spec_of, users_code
+from vaeaudit.adapters.plain import Conventions, PlainModule, built_module
 from vaeaudit.adapters.weights import choosing, read_weights
 from vaeaudit.common.validation import suggestion
 from vaeaudit.errors import AdapterError, InputError
@@ -79,30 +82,37 @@ def load_adapter(
     size: int | None = None,
     trust_pickle: bool = False,
     weights: str | None = None,
+    **further: Any,
 ) -> Adapter:
     """Return the adapter for `model`, in eval mode.
 
     Args:
         model: A checkpoint, or whatever else the adapter loads.
         adapter: `file.py:Class`, `module:Class` or a plugin's name. None asks each named
-            adapter whether it recognises `model`.
+            adapter whether it recognises `model`. The class may be a plain `nn.Module`.
         size: Image side, for an adapter that takes any size.
         trust_pickle: Let an adapter that offers it run code pickled with the model.
         weights: "ema" or "raw", for a checkpoint that holds both.
+        further: For the adapter's constructor, such as `revision`. A plain module takes
+            `model_args` and the options of `as_adapter`. None counts as not given.
     """
     model = os.fspath(model)
     options: Options = {} if size is None else {"size": size}
     if trust_pickle:
         options["trust_pickle"] = True
+    options |= {key: _recordable(key, value) for key, value in further.items() if value is not None}
     with reading_once():
         # Both copies have the same names, so a model is recognised before one is chosen.
         with choosing(None):
             name, adapter_class = _named(adapter) if adapter else _recognised(model)
-        _require_options(adapter_class, name, model, options)
+        construct = (
+            adapter_class if issubclass(adapter_class, Adapter) else _plain_loader(adapter_class)
+        )
+        _require_options(construct, name, model, options)
 
         def build() -> Adapter:
             with users_code(f"Loading {model} with the adapter {name}"):
-                built = adapter_class(model, **options)
+                built = construct(model, **options)
             if "_modules" not in vars(built):
                 raise AdapterError(f"Adapter {name}: start __init__ with super().__init__().")
             return built
@@ -112,6 +122,36 @@ def load_adapter(
         loaded, _ORIGIN, Origin(model, name, options | ({"weights": weights} if weights else {}))
     )
     return loaded.eval()
+
+
+def _recordable(option: str, value: Any) -> int | bool | str:
+    """Return `value` as the command line takes it, and as a result stores it."""
+    if isinstance(value, int | str):
+        return value
+    if isinstance(value, os.PathLike):
+        return str(value)
+    try:
+        return json.dumps(dict(value) if isinstance(value, Mapping) else value)
+    except TypeError as error:
+        raise InputError(
+            f"{option} must be text, numbers, lists or dicts ({error}). Build the model yourself "
+            "and pass it to vaeaudit.audit()."
+        ) from error
+
+
+def _plain_loader(module_class: type[nn.Module]) -> Callable[..., Adapter]:
+    def load(
+        path: str,
+        model_args: str | None = None,
+        input_shape: str | None = None,
+        input_range: str | None = None,
+        output: str | None = None,
+        posterior: str | None = None,
+    ) -> Adapter:
+        module = built_module(module_class, path, model_args)
+        return PlainModule(module, Conventions.of(input_shape, input_range, output, posterior))
+
+    return load
 
 
 def _with_weights(build: Callable[[], Adapter], weights: str | None, model: str) -> Adapter:
@@ -141,14 +181,18 @@ def _tensors(adapter: Adapter) -> dict[str, Tensor]:
 
 def origin_of(adapter: Adapter) -> Origin:
     """Return where `adapter` came from, as far as that is known."""
-    if origin := getattr(adapter, _ORIGIN, None):
+    origin: Origin | None = getattr(adapter, _ORIGIN, None)
+    if isinstance(adapter, PlainModule):
+        origin = origin or Origin(None, spec_of(type(adapter.net)))
+        return replace(origin, options=origin.options | adapter.conventions.as_options())
+    if origin:
         return origin
     spec = spec_of(type(adapter))
     plugins = [*bundled_plugins(), *installed_plugins()]
     return Origin(None, next((p.name for p in plugins if p.entry.value == spec), spec))
 
 
-def _named(spec: str) -> tuple[str, type[Adapter]]:
+def _named(spec: str) -> tuple[str, type[nn.Module]]:
     if ":" in spec or spec.lower().endswith(".py"):
         return spec, import_adapter(spec)
     bundled = bundled_plugins()
@@ -207,6 +251,12 @@ def _why_unknown(model: str, installed: set[str]) -> str:
         if re.fullmatch(r"[\w-]+/[\w-]+(\.\d[\w-]*)*", model) and "diffusers" not in installed:
             reason += f" Is it a diffusers model on the Hugging Face Hub? {_install('diffusers')}"
         return reason
+    if path.suffix.lower() == ".pkl" and path.with_name("model_config.json").is_file():
+        reason = (
+            f"{model} is one pickled network of a pythae model. Give its folder, as --model "
+            f"{path.parent}, and add --trust-pickle if you trust the code in it."
+        )
+        return reason if "pythae" in installed else f"{reason} {_install('pythae')}"
     try:
         family = _family(path)
     except InputError as error:
@@ -214,8 +264,8 @@ def _why_unknown(model: str, installed: set[str]) -> str:
     if family and family not in installed:
         return f"{model} looks like a {family} model. {_install(family)}"
     return (
-        f"No adapter recognises {model}. Name one with --adapter (see `vaeaudit adapter list`), "
-        "or write one: `vaeaudit adapter new NAME`."
+        f"No adapter recognises {model}. Give the model's class as --adapter model.py:Class, name "
+        "an adapter (see `vaeaudit adapter list`), or write one: `vaeaudit adapter new NAME`."
     )
 
 
@@ -235,8 +285,10 @@ def _install(family: str) -> str:
     return f"Install its plugin from vaeaudit's repository: pip install ./plugins/vaeaudit-{family}"
 
 
-def _require_options(adapter_class: type[Adapter], name: str, model: str, options: Options) -> None:
-    signature = inspect.signature(adapter_class)
+def _require_options(
+    construct: Callable[..., Adapter], name: str, model: str, options: Options
+) -> None:
+    signature = inspect.signature(construct)
     for option in options:
         if option not in signature.parameters:
             flag = "--" + option.replace("_", "-")

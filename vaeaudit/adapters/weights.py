@@ -1,6 +1,8 @@
 """Find the weights in a checkpoint and load them strictly."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,12 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vaeaudit.adapters.averages import WRAPPERS, Averages, averages_in
 from vaeaudit.adapters.checkpoint import read_checkpoint, require_memory
+from vaeaudit.adapters.checkpoint.averages import WRAPPERS, Averages, averages_in, names_an_average
 from vaeaudit.errors import InputError
 
 # Where Lightning and common training loops keep the weights.
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "params")
+_MAX_NESTING = 3
 
 
 @dataclass
@@ -59,13 +62,11 @@ def weights_in(checkpoint: Any, source: str, *, weights: str | None = None) -> d
             f"{source} holds a pickled {type(checkpoint).__name__}, not weights by name. Save "
             "them with torch.save(model.state_dict(), path)."
         )
-    nested = (checkpoint.get(key) for key in _CONTAINERS)
-    state = next((entry for entry in nested if isinstance(entry, Mapping)), checkpoint)
+    state = _state_in(checkpoint)
     tensors = {str(key): value for key, value in state.items() if isinstance(value, Tensor)}
     if not tensors:
         raise InputError(
-            f"{source} holds no weights, at its top or under {', '.join(_CONTAINERS)}. Save "
-            "them with torch.save(model.state_dict(), path)."
+            f"{source} holds no weights. Save them with torch.save(model.state_dict(), path)."
         )
     # A view with stride 0 can claim any size from a few stored bytes.
     claims = (t.nbytes if t.is_contiguous() else 4 * t.numel() for t in tensors.values())
@@ -77,6 +78,39 @@ def weights_in(checkpoint: Any, source: str, *, weights: str | None = None) -> d
             "their names. Save one copy of the model."
         )
     return _chosen(averages_in(checkpoint, state, named), weights, source)
+
+
+def _state_in(entries: Mapping[Any, Any], depth: int = 0) -> Mapping[Any, Any]:
+    """Return the weights by name. Networks saved side by side get their keys as prefixes."""
+    if depth == _MAX_NESTING:
+        return entries
+    for key in _CONTAINERS:
+        if isinstance(entries.get(key), Mapping) and _holds_weights(
+            state := _state_in(entries[key], depth + 1)
+        ):
+            return state
+    networks = {
+        key: state
+        for key, entry in entries.items()
+        # An optimiser's state has the weights' shapes, and EMA weights are found later.
+        if isinstance(entry, Mapping)
+        and "param_groups" not in entry
+        and not names_an_average(str(key))
+        and _holds_weights(state := _state_in(entry, depth + 1))
+    }
+    # Beside a network, a tensor at the top is a loss curve or a generator's state.
+    if not networks or any("." in str(key) and torch.is_tensor(entries[key]) for key in entries):
+        return entries
+    if len(networks) == 1:
+        return next(iter(networks.values()))
+    return {f"{key}.{name}": t for key, state in networks.items() for name, t in state.items()}
+
+
+def _holds_weights(entries: Mapping[Any, Any]) -> bool:
+    return any(
+        isinstance(value, Tensor) and value.ndim and value.is_floating_point()
+        for value in entries.values()
+    )
 
 
 def _chosen(found: Averages, asked: str | None, source: str) -> dict[str, Tensor]:
@@ -115,10 +149,12 @@ def _require_copy(weights: str | None) -> None:
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], source: str) -> None:
     """Copy `weights` into `module`. Any missing, extra, misshapen or non-finite one is refused.
 
+    They may lie under a wrapper's prefix, and the wrapper's other parts are then left out.
     A module built under `torch.device("meta")` gets its memory only once the weights fit it.
     """
     slots = module.state_dict()
     shapes = {_unwrapped(key): tuple(slot.shape) for key, slot in slots.items()}
+    weights = _without_prefix(weights, shapes, source)
     require_weights(weights, shapes, source)
     state = {key: weights[_unwrapped(key)] for key in slots}
     unallocated = any(slot.is_meta for slot in slots.values())
@@ -130,6 +166,28 @@ def load_weights(module: nn.Module, weights: Mapping[str, Tensor], source: str) 
             for key, slot in slots.items()
         }
     module.load_state_dict(state, assign=unallocated)
+
+
+def _without_prefix(
+    weights: Mapping[str, Tensor], names: Collection[str], source: str
+) -> Mapping[str, Tensor]:
+    """Return the weights under the prefix that has most of `names`."""
+    prefixes = Counter(
+        key[:start]
+        for key in weights
+        for start in (0, *(dot.end() for dot in re.finditer(r"\.", key)))
+        if key[start:] in names
+    )
+    whole = [prefix for prefix, count in prefixes.items() if count == len(names)]
+    if not prefixes or "" in whole:
+        return weights
+    if len(whole) > 1:
+        raise InputError(
+            f"{source} holds several networks that fit this model, under {whole[0]!r} and "
+            f"{whole[1]!r}. Save the state_dict() of the one that you deploy."
+        )
+    prefix = prefixes.most_common(1)[0][0]
+    return {key.removeprefix(prefix): t for key, t in weights.items() if key.startswith(prefix)}
 
 
 def require_weights(

@@ -1,22 +1,20 @@
-"""Read a checkpoint without running code from it."""
+"""Tell a checkpoint's format, and read it within the machine's memory."""
 
 import copy
 import os
-import pickle
 import warnings
 import zipfile
-from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from vaeaudit.adapters.checkpoint.pickles import Survey, restricted_pickle
 from vaeaudit.errors import InputError
 from vaeaudit.runtime.hardware import total_memory
 
@@ -105,7 +103,7 @@ def _read_safetensors(path: Path) -> dict[str, torch.Tensor]:
 
 
 def _read_torch(path: Path, *, zipped: bool) -> Any:
-    survey = _Survey()
+    survey = Survey()
     compressed = False
     if zipped:
         with zipfile.ZipFile(path) as archive:
@@ -118,11 +116,23 @@ def _read_torch(path: Path, *, zipped: bool) -> Any:
                     f"The checkpoint {path} holds over {MAX_PICKLE_BYTES >> 20} MiB of objects "
                     "other than tensors. Save model.state_dict() alone."
                 )
+            if structure.filename.replace("/data.pkl", "/constants.pkl") in archive.namelist():
+                raise InputError(
+                    f"{path} is a TorchScript file, which holds code and is not opened. If you "
+                    "trust it, save its weights with torch.save(torch.jit.load(path).state_dict(), "
+                    "'weights.pt'), and give the model's class as --adapter model.py:Class."
+                )
             with archive.open(structure) as file:
                 survey.read(file)
     else:
         with path.open("rb") as file:
-            for _ in range(_LEGACY_PICKLES):
+            if survey.read(file) != torch.serialization.MAGIC_NUMBER:
+                raise InputError(
+                    f"{path} was written by pickle and not by torch.save, so it cannot be read "
+                    "without running code from it. Save the weights with "
+                    "torch.save(model.state_dict(), path)."
+                )
+            for _ in range(_LEGACY_PICKLES - 1):
                 survey.read(file)
     require_memory(sum(survey.storage_bytes.values()), f"The checkpoint {path}")
     # An open file keeps torch from choosing a reader by the extension; mapping needs a name.
@@ -132,64 +142,10 @@ def _read_torch(path: Path, *, zipped: bool) -> Any:
         torch.serialization.safe_globals(survey.stand_ins()),
         warnings.catch_warnings(action="ignore"),
     ):
-        return torch.load(
-            path if mapped else file, map_location="cpu", weights_only=True, mmap=mapped
+        # torch's own restricted reader knows only the opcodes of protocol 2.
+        reader: dict[str, Any] = (
+            {"weights_only": True}
+            if survey.protocol <= 2
+            else {"weights_only": False, "pickle_module": restricted_pickle(survey)}
         )
-
-
-class StandIn:
-    """Takes the place of any pickled class or function, and keeps only its attributes."""
-
-    #: The built-in container that the pickled class extends, if any.
-    container: type | None = None
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        # torch fills only exact dicts and lists, so their subclasses become those.
-        return cls.container() if cls.container else super().__new__(cls)
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        if isinstance(state, dict):
-            vars(self).update(state)
-
-
-class _Survey:
-    """A dry run of a pickle in which every name is inert: it learns which stand-ins it needs."""
-
-    def __init__(self) -> None:
-        self.containers: dict[str, type | None] = {}
-        self.storage_bytes: dict[str, int] = {}
-
-    def read(self, file: IO[bytes]) -> None:
-        survey = self
-
-        class DryRun(pickle.Unpickler):
-            def find_class(self, module: str, name: str) -> type:
-                module, name = NAME_MAPPING.get((module, name), (module, name))
-                return survey._recorder(f"{IMPORT_MAPPING.get(module, module)}.{name}")
-
-            def persistent_load(self, pid: Any) -> None:
-                if pid[0] == "storage":
-                    # Only float32 is told apart: a lower bound is enough to refuse a false claim.
-                    width = 4 if pid[1].__name__ == "torch.FloatStorage" else 1
-                    survey.storage_bytes[pid[2]] = width * pid[4]
-
-        DryRun(file, encoding="latin1").load()
-
-    def _recorder(self, name: str) -> type:
-        containers = self.containers
-        containers.setdefault(name, None)
-        members = {
-            "__setitem__": lambda *_: containers.update({name: OrderedDict}),
-            "extend": lambda *_: containers.update({name: list}),
-        }
-        return type(name, (StandIn,), members)
-
-    def stand_ins(self) -> list[Any]:
-        """Return entries for `safe_globals`. torch prefers its own allowed names to these."""
-        return [
-            (type(name, (StandIn,), {"container": container}), name)
-            for name, container in self.containers.items()
-        ]
+        return torch.load(path if mapped else file, map_location="cpu", mmap=mapped, **reader)

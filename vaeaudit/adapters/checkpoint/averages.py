@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vaeaudit.adapters.checkpoint import StandIn
+from vaeaudit.adapters.checkpoint.pickles import StandIn
 
 Weights = dict[str, Tensor]
 Parts = tuple[str, ...]
@@ -112,6 +112,10 @@ def _tensors_in(root: object) -> Iterator[tuple[Parts, Tensor]]:
                 yield from walk((*path, *parts), member)
 
     return walk((), root)
+
+
+def names_an_average(key: str) -> bool:
+    return _MARK.search(key) is not None
 
 
 def _marked(parts: Parts) -> int | None:
