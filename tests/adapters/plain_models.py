@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import nn
 from torch.autograd import Variable
@@ -248,10 +249,22 @@ class Unsampled(NoForward):
         return self.decode(self.encode(x)[0])
 
 
+class WrittenOutLoss(Base):
+    def __init__(self):
+        super().__init__()
+        self.zero = torch.zeros(1).cuda()
+
+    def forward(self, x, samples=5):
+        mean, std = self.truth(x)
+        noise = nn.init.normal_(torch.empty(samples, *std.shape)).to("cuda")
+        p, x = self.output(mean + std * noise), x.flatten(1)
+        return -(x * torch.log(p + 1e-8) + (1 - x) * torch.log(1 - p + 1e-8)).sum()
+
+
 VAES = [
     *(Classic, OldVariable, SamplesInTraining, LogSigmaFirst, KeepsItsKl, Logits, LossOnly),
     *(Distributions, Multivariate, Lightning, Flag, Squeezes, Signed, TanhOnUnit, LinearOnUnit),
-    *(LinearOnSigned, TwoHeads, Spatial, Convolutional, NoForward),
+    *(LinearOnSigned, TwoHeads, Spatial, Convolutional, NoForward, WrittenOutLoss),
 ]
 
 
@@ -324,6 +337,17 @@ class FullCovariance(Base):
         mean, std = self.truth(x)
         lower = torch.diag_embed(std) + torch.ones(LATENTS, LATENTS).tril(-1)
         return self.output(MultivariateNormal(mean, scale_tril=lower).rsample())
+
+
+class NumpyNoise(Base):
+    def forward(self, x):
+        mean, std = self.truth(x)
+        return self.output(mean + std * torch.Tensor(np.random.normal(size=mean.shape)))
+
+
+class Residual(Plain):
+    def forward(self, x):
+        return x + super().forward(x)
 
 
 class UniformNoise(Base):

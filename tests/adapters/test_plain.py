@@ -1,3 +1,4 @@
+import copy
 import json
 from functools import cache
 
@@ -13,6 +14,7 @@ import vaeaudit
 from tests.adapters import plain_models as models
 from vaeaudit import InputError, load_adapter
 from vaeaudit.adapters.plain import as_adapter
+from vaeaudit.adapters.plain.recording import OnCpu
 from vaeaudit.adapters.registry import origin_of
 
 UNITS = {"input_range": "0:1", "output": "mean"}
@@ -29,7 +31,8 @@ def blobs(channels=1):
 @cache
 def trained(kind):
     torch.manual_seed(0)
-    model, images = kind(), blobs(kind.channels)
+    with OnCpu():
+        model, images = kind(), blobs(kind.channels)
     optimiser = torch.optim.Adam(model.parameters(), lr=1e-2)
     for _ in range(120):
         x = kind.black + (kind.white - kind.black) * images[torch.randint(200, (32,))]
@@ -77,7 +80,7 @@ def test_a_vae_of_any_style_equals_a_written_adapter(kind, tmp_path):
     assert_equals_a_written_adapter(adapter, model)
     origin = origin_of(adapter)
     again = load_adapter(origin.model, origin.adapter, **json.loads(json.dumps(origin.options)))
-    assert_equals_a_written_adapter(again, model)
+    assert_equals_a_written_adapter(copy.deepcopy(again), model)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +99,7 @@ def test_what_cannot_be_proved_is_refused_with_the_option_that_settles_it(kind, 
 
 
 def test_the_units_of_an_untrained_linear_output_are_not_guessed():
-    with pytest.raises(InputError, match="cannot be proved.*--output"):
+    with pytest.raises(InputError, match=r"cannot be proved.*--output"):
         as_adapter(models.LinearOnUnit()).fitted_to(blobs())
 
 
@@ -107,6 +110,8 @@ def test_the_units_of_an_untrained_linear_output_are_not_guessed():
         (models.Hierarchical, "hierarchical"),
         (models.FullCovariance, "a σ for each latent"),
         (models.UniformNoise, "rand_like"),
+        (models.NumpyNoise, "outside torch"),
+        (models.Residual, "more of the input than one code"),
     ],
 )
 def test_a_model_of_another_kind_is_refused(kind, cause):
@@ -187,8 +192,19 @@ def test_pictures_of_another_size_get_the_only_shape_that_the_model_takes(kind, 
 
 
 def test_a_fully_convolutional_model_needs_data_or_a_shape():
-    with pytest.raises(InputError, match="several shapes.*--input-shape"):
+    with pytest.raises(InputError, match=r"several shapes.*--input-shape"):
         as_adapter(trained(models.Spatial)).fitted_to(None)
+
+
+def test_a_branch_that_was_not_read_is_never_replayed():
+    class Rescales(models.Classic):
+        def forward(self, x):
+            return super().forward(x / 255 if x.max() > 1 else x)
+
+    adapter = as_adapter(Rescales()).fitted_to(blobs())
+
+    with pytest.raises(InputError, match="another branch"):
+        adapter.encode(255 * blobs())
 
 
 def test_a_live_module_and_the_random_state_are_left_as_they_were():
@@ -211,7 +227,7 @@ def test_the_constructor_gets_the_saved_or_the_given_arguments(tmp_path):
     assert load_adapter(tmp_path / "saved.ckpt", spec).net.b[0].in_features == 5
     given = load_adapter(tmp_path / "bare.pt", spec, model_args={"latents": 5})
     assert origin_of(given).options == {"model_args": '{"latents": 5}'}
-    with pytest.raises(InputError, match="has shape.*--model-args"):
+    with pytest.raises(InputError, match=r"has shape.*--model-args"):
         load_adapter(tmp_path / "bare.pt", spec)
     with pytest.raises(InputError, match="constructor takes latents"):
         load_adapter(tmp_path / "bare.pt", spec, model_args={"latent": 5})

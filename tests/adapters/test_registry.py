@@ -215,3 +215,14 @@ def test_the_origin_of_a_hand_built_adapter_leads_to_its_class(checkpoint, tmp_p
     assert origin_of(LinearVAE()) == Origin(None, "tests.models:LinearVAE", {})
     assert origin_of(BetaVAE(checkpoint)).adapter == "beta-vae"
     assert origin_of(from_file).adapter == f"{tmp_path.resolve()}/adapter.py:Mine"
+
+
+def test_further_options_reach_only_an_adapter_that_takes_them(tmp_path):
+    (tmp_path / "mine.py").write_text(SOURCE.replace("size=8", "size=8, revision=None"))
+    spec = str(tmp_path / "mine.py")
+
+    loaded = load_adapter("m", spec, revision="v2", subfolder=None)
+
+    assert registry.origin_of(loaded).options == {"revision": "v2"}
+    with pytest.raises(InputError, match="does not take --subfolder"):
+        load_adapter("m", spec, subfolder="vae")

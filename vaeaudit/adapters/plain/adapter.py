@@ -17,7 +17,7 @@ from vaeaudit.adapters.plain.calls import JOINED, LAYOUTS, copied
 from vaeaudit.adapters.plain.conventions import UNIT, Conventions, Output, Range
 from vaeaudit.adapters.plain.graph import Unreadable
 from vaeaudit.adapters.plain.network import Network
-from vaeaudit.adapters.plain.ranges import Reading, settle
+from vaeaudit.adapters.plain.ranges import Reading, code_size, settle
 from vaeaudit.adapters.plain.shapes import network_for, opened, spread_over
 from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.catalog.shapes import is_image
@@ -117,6 +117,7 @@ class PlainModule(Adapter):
                 network.heads,
                 self.conventions,
                 lambda batch, head: network.reconstruct(scratch, batch, y, head),
+                lambda batch: code_size(*network.encode(scratch, batch, y)),
                 x,
                 images=is_image(network.shape),
             )

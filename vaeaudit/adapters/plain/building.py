@@ -10,6 +10,7 @@ from torch import nn
 
 from vaeaudit.adapters.checkpoint import StandIn, read_checkpoint
 from vaeaudit.adapters.loading import users_code
+from vaeaudit.adapters.plain.recording import OnCpu
 from vaeaudit.adapters.weights import load_weights, weights_in
 from vaeaudit.errors import InputError
 
@@ -46,9 +47,9 @@ def built_module(module_class: type[nn.Module], path: str, model_args: str | Non
             f"Cannot build {name}: {error}. Its constructor takes {takes}. Give the values that "
             f"it was trained with, as {_EXAMPLE}."
         ) from error
-    with users_code(f"Building {name}"), torch.random.fork_rng(devices=[]):
+    with users_code(f"Building {name}"), torch.random.fork_rng(devices=[]), OnCpu():
         # A random tensor that is no weight must at least be the same in every run.
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         module = module_class(**arguments)
     weights = weights_in(checkpoint, path)
     try:
@@ -75,7 +76,7 @@ def _given(text: str | None) -> dict[str, Any]:
 def _saved(checkpoint: Any, signature: inspect.Signature) -> dict[str, Any]:
     """Return the checkpoint's own arguments, as far as the constructor takes them."""
     entries = checkpoint if isinstance(checkpoint, Mapping) else {}
-    saved = next((entries[key] for key in _SAVED_ARGUMENTS if key in entries), {})
+    saved: Any = next((entries[key] for key in _SAVED_ARGUMENTS if key in entries), {})
     saved = vars(saved) if isinstance(saved, StandIn) else saved
     takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
     if not isinstance(saved, Mapping):

@@ -27,6 +27,7 @@ JOINED = "encoder and decoder"
 _WHOLE_PASS = re.compile(r"forward|reconstruct|auto_?encode|loss|elbo|^_?(\w+_)?step$")
 _ENCODERS, _DECODERS = ("encode", "encoder", "enc"), ("decode", "decoder", "dec")
 _SAMPLING_FLAG = re.compile(r"sampl|determin|stochas|train|noise|use_m(ean|u)|reparam")
+_DRAWS = re.compile(r"[kl]|\w*(samples?|particles)", re.IGNORECASE)
 _MOST_CLASSES = 100
 
 
@@ -85,7 +86,12 @@ class Call:
         if self.method == JOINED:
             return _joined(module, x, y, self.posterior)
         method = getattr(module, self.method)
-        flags = {self.flipped: not _flags(method)[self.flipped]} if self.flipped else {}
+        flags: dict[str, int] = {
+            p.name: 1
+            for p in _parameters(method)
+            if type(p.default) is int and _DRAWS.fullmatch(p.name)
+        }
+        flags |= {self.flipped: not _flags(method)[self.flipped]} if self.flipped else {}
         if _takes_batch(method):
             labels = torch.zeros(len(x), dtype=torch.int64) if y is None else y
             return method((x, labels) if self.paired else x, *[0] * (_required(method) - 1))

@@ -118,7 +118,7 @@ def has_spare_head(graph: Graph, output: int, weights: set[str]) -> bool:
         taken = graph.steps[needs[0]].name if name == "part" else name
         if taken in ("chunk", "split", "__getitem__", "narrow", "unbind") and at in graph.shapes:
             users = [step for step in needed if needs[0] in graph.needs[step]]
-            if len(users) == 1 and whole[0] in graph.shapes:
-                if graph.size(whole[0]) == 2 * graph.size(at):
-                    return True
+            halved = whole[0] in graph.shapes and graph.size(whole[0]) == 2 * graph.size(at)
+            if halved and len(users) == 1:
+                return True
     return False

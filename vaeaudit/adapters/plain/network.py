@@ -47,15 +47,17 @@ def heads(graph: Graph, recording: Recording, among: set[int], size: int) -> lis
             at for at, needs in enumerate(graph.needs) if raw & {*needs} and fitting & {*needs}
         ]
         fitting -= graph.after(losses)
-        # A likelihood compares its variance with the error, so only the mean is left.
-        found = [(need, False, None) for at in losses for need in graph.needs[at]]
+        compared = [need for at in losses for need in graph.needs[at] if need in fitting]
+        found = [(*_before_logarithm(graph, at), None) for at in compared]
     as_logits = graph.named("binary_cross_entropy_with_logits")
     logit_steps = {graph.origin(graph.needs[at][0]) for at in as_logits}
     chosen: dict[int, Head] = {}
     for at, logits, spread in found:
         if at in fitting:
             origin = graph.origin(at)
-            name = graph.steps[origin].name.removesuffix("_")
+            clamped = graph.steps[origin].name.removesuffix("_") in ("clamp", "clip")
+            last = graph.origin(graph.needs[origin][0]) if clamped else origin
+            name = graph.steps[last].name.removesuffix("_")
             form = name if name in ("sigmoid", "tanh") else None
             form = "logits" if logits or origin in logit_steps else form
             chosen.setdefault(origin, Head(at, form, spread))
@@ -65,6 +67,18 @@ def heads(graph: Graph, recording: Recording, among: set[int], size: int) -> lis
             chosen[inner] = Head(chosen[inner].step, "logits")
             del chosen[origin]
     return list(chosen.values())
+
+
+def _before_logarithm(graph: Graph, step: int) -> tuple[int, bool]:
+    """Return the output behind a term of a written-out cross-entropy, and whether it is logits."""
+    at, logged = step, None
+    while len(graph.needs[at]) == 1 and not graph.weights[at]:
+        name = graph.steps[at].name
+        if name == "sigmoid" and logged:
+            return at, False
+        logged = name if name in ("log", "log1p", "log_sigmoid") else logged
+        at = graph.needs[at][0]
+    return (at, logged == "log_sigmoid") if logged else (step, False)
 
 
 class Network:

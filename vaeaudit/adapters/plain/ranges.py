@@ -14,11 +14,18 @@ from vaeaudit.errors import AdapterError
 
 #: The module's output at a head, for a batch in the module's own units.
 Reconstruct = Callable[[Tensor, int], Tensor]
+#: What `code_size` says of a batch in the module's own units.
+SizeOfCodes = Callable[[Tensor], float]
 
 #: One reading beats another if its squared error is at most this share of the other's.
 _CLEARLY = 0.8
+#: Errors within this factor of each other are equal.
+_TIED = 1.05
 _SIGNED = Range.of("-1:1")
-_USUAL = (UNIT, _SIGNED, Range.of("-0.5:0.5"), Range.of("0:255"))
+_BYTES = Range.of("0:255")
+_USUAL = (UNIT, _SIGNED, Range.of("-0.5:0.5"), _BYTES)
+#: Codes are the prior's size within the first factor of it, and are not beyond the second.
+_FITS_PRIOR, _MISSES_PRIOR = 1.6, 2.5
 # Normalisations lie too near each other to be told apart, so one that fits is only a reason to ask.
 _NORMALISED = tuple(
     Range.of(f"mean={mean},std={std}") for mean, std in [(0.5, 0.25), (0.1307, 0.3081)]
@@ -40,6 +47,7 @@ def settle(
     heads: list[Head],
     given: Conventions,
     reconstruct: Reconstruct,
+    size_of_codes: SizeOfCodes,
     x: Tensor | None,
     *,
     images: bool,
@@ -84,7 +92,7 @@ def settle(
             f"The units of {name} cannot be proved: in none does it reconstruct the data clearly "
             f"better than their mean does. Check the weights and the data, or give {options}."
         )
-    rivals = [r for r in readings[1:] if best.error > _CLEARLY * r.error]
+    best, *rivals = _contenders(readings, lambda inputs: size_of_codes(inputs.from_unit(x)))
     if best.inputs not in (fixed, *_USUAL):
         raise AdapterError(
             f"{name} seems trained on normalised images: it reconstructs the data best with "
@@ -96,6 +104,29 @@ def settle(
             f"{best} as with {rivals[0]}. Give those that it was trained with."
         )
     return best
+
+
+def code_size(mean: Tensor, std: Tensor | None) -> float:
+    """Return the means' variance over what N(0, I) leaves for it, or NaN if that says nothing.
+
+    Training brings this to 1, unless the KL term is so weak that σ is next to nothing.
+    """
+    if std is None or std.square().median() < 1e-3:
+        return math.nan
+    return float(mean.square().sum() / (1 - std.square()).clamp_min(0).sum())
+
+
+def _contenders(readings: list[Reading], size: Callable[[Range], float]) -> list[Reading]:
+    """Return the best readings that nothing tells apart. ReLUs work much alike at any scale."""
+    near = [r for r in readings if readings[0].error >= _CLEARLY * r.error]
+    # Trained on bytes, a network's biases would swamp inputs that are 255 times smaller.
+    near = [r for r in near if r.inputs != _BYTES] or near
+    misfit = {r: abs(math.log(size(r.inputs) or math.nan)) for r in near}
+    fitting = min((r.error for r in near if misfit[r] < math.log(_FITS_PRIOR)), default=math.inf)
+    # A model that was trained only briefly misses the prior, but still reconstructs best.
+    return [
+        r for r in near if not (misfit[r] > math.log(_MISSES_PRIOR) and fitting < _TIED * r.error)
+    ]
 
 
 def _presumed(

@@ -138,7 +138,8 @@ def _sampling(
     # Noise of a fixed size, in training only, is a denoising autoencoder's.
     spread = network.encode(module, x, y)[1]
     assert spread is not None
-    if agree(spread, spread.flatten()[0].expand_as(spread)):
+    fixed = network.weights == deployed.weights
+    if fixed and agree(spread, spread.flatten()[0].expand_as(spread)):
         return None
     if not agree(network.reconstruct(module, x, y, 0), deployed.reconstruct(module, x, y, 0)):
         raise Unreadable("it computes its reconstruction in another way when it samples")

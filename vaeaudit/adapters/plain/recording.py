@@ -84,7 +84,25 @@ def parts_of(value: Any, depth: int = 0) -> Iterator[Tensor | Distribution]:
             yield from parts_of(member, depth + 1)
 
 
-class Recording(TorchFunctionMode):
+class OnCpu(TorchFunctionMode):
+    """Keep on the CPU what a module's code sends to the device that it was trained on."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in ("cuda", "cpu"):
+            return args[0]
+        cpu = torch.device("cpu")
+        if name == "to":
+            args = tuple(cpu if isinstance(arg, str | torch.device) else arg for arg in args)
+        return self._call(func, *args, **kwargs | ({"device": cpu} if "device" in kwargs else {}))
+
+    def _call(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return func(*args, **kwargs)
+
+
+class Recording(OnCpu):
     """The steps of one call and the value of each. Any step gives one tensor at most."""
 
     def __init__(self, module: nn.Module, x: Tensor, y: Tensor | None) -> None:
@@ -105,14 +123,9 @@ class Recording(TorchFunctionMode):
         found = self._known.get(id(tensor))
         return found[1].step if found and isinstance(found[1], Result) else None
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        return self._call(func, *args, **kwargs or {})
-
     def _call(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
         name = getattr(func, "__name__", "")
-        if name in ("cuda", "cpu") or ("dropout" in name and args):
+        if "dropout" in name and args:
             return args[0]
         if name in ("randn", "randn_like"):
             return self._add(Step(NOISE), func(*args, **kwargs))
@@ -167,8 +180,9 @@ class Recording(TorchFunctionMode):
 
     def _normal(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
         """Write a draw as mean + std × standard noise."""
-        target, rest = (args[0], args[1:]) if func.__name__ == "normal_" else (None, args)
-        given = dict(zip(("mean", "std"), rest, strict=False)) | kwargs
+        names = ("tensor", "mean", "std") if func.__name__ == "normal_" else ("mean", "std")
+        given = dict(zip(names, args, strict=False)) | kwargs
+        target = given.get("tensor")
         noise = self._add(Step(NOISE), torch.randn_like(func(*args, **kwargs)))
         scaled = self._call(torch.mul, noise, given.get("std", 1.0))
         draw: Tensor = self._call(torch.add, scaled, given.get("mean", 0.0))
@@ -176,7 +190,7 @@ class Recording(TorchFunctionMode):
             return draw
         self._before_writing(target)
         step = Step("clone", torch.clone, (self._source(draw),))
-        return self._add(step, target.copy_(draw))  # type: ignore[no-any-return]
+        return self._add(step, target.copy_(draw))
 
     def _before_writing(self, tensor: Tensor) -> None:
         memory = _memory(tensor)

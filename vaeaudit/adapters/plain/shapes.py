@@ -107,8 +107,8 @@ def _shapes_of(
             if _has(module, nn.RNNBase, nn.Conv1d) and not _has(module, nn.Conv2d):
                 with suppress(InputError):
                     return _series_shapes(module, data, settings)
-            other = [(c, height, width) for c in (1, 3, 4) if c in _first_widths(module)[:1]]
-            own = other or own
+            if (taken := _first_widths(module)[:1]) in ([1], [3], [4]):
+                own.append((taken[0], height, width))
         return own, _image_shapes(module)
     try:
         return _series_shapes(module, data, settings)
