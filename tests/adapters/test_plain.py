@@ -98,6 +98,17 @@ def test_what_cannot_be_proved_is_refused_with_the_option_that_settles_it(kind, 
     assert_equals_a_written_adapter(as_adapter(model, **remedy).fitted_to(blobs()), model)
 
 
+def test_an_encoder_and_a_decoder_alone_need_the_posterior_named():
+    model, parts = trained(models.Classic), torch.nn.Module()
+    parts.encoder, parts.decoder = model.a, torch.nn.Sequential(model.b, torch.nn.Sigmoid())
+
+    with pytest.raises(InputError, match="--posterior mean,logvar"):
+        as_adapter(parts).fitted_to(blobs())
+    adapter = as_adapter(parts, posterior="mean,logvar").fitted_to(blobs())
+
+    assert_equals_a_written_adapter(adapter, model)
+
+
 def test_the_units_of_an_untrained_linear_output_are_not_guessed():
     with pytest.raises(InputError, match=r"cannot be proved.*--output"):
         as_adapter(models.LinearOnUnit()).fitted_to(blobs())

@@ -42,7 +42,7 @@ class Range:
                 ends = [(-m / s, (1 - m) / s) for m, s in zip(mean, std, strict=True)]
             else:
                 low, high = map(float, re.split("[:,]", text))
-                ends = [(low, high)]
+                ends, text = [(low, high)], f"{low:.9g}:{high:.9g}"
             if all(-math.inf < low < high < math.inf for low, high in ends):
                 return cls(tuple(low for low, _ in ends), tuple(high for _, high in ends), text)
         except (ValueError, ZeroDivisionError):
