@@ -6,9 +6,9 @@ import torch
 
 from tests.models import LinearVAE
 from vaeaudit import AdapterError, InputError, load_adapter
-from vaeaudit.adapters import checkpoint as checkpoints
 from vaeaudit.adapters import registry
 from vaeaudit.adapters.beta_vae import BetaVAE
+from vaeaudit.adapters.checkpoint import files as checkpoints
 from vaeaudit.adapters.registry import Origin, origin_of
 
 SOURCE = """\
@@ -178,7 +178,7 @@ def test_a_fault_in_an_adapter_file_is_named_with_its_line(tmp_path, source, cau
         ("betavae", "Did you mean 'beta-vae'"),
         ("absent.py:Mine", "no adapter file absent.py"),
         ("absent.module:Mine", "no module 'absent.module'"),
-        ("tests.models", "several adapters"),
+        ("tests.models", "several classes"),
         (":", "no module"),
     ],
 )
@@ -215,3 +215,14 @@ def test_the_origin_of_a_hand_built_adapter_leads_to_its_class(checkpoint, tmp_p
     assert origin_of(LinearVAE()) == Origin(None, "tests.models:LinearVAE", {})
     assert origin_of(BetaVAE(checkpoint)).adapter == "beta-vae"
     assert origin_of(from_file).adapter == f"{tmp_path.resolve()}/adapter.py:Mine"
+
+
+def test_further_options_reach_only_an_adapter_that_takes_them(tmp_path):
+    (tmp_path / "mine.py").write_text(SOURCE.replace("size=8", "size=8, revision=None"))
+    spec = str(tmp_path / "mine.py")
+
+    loaded = load_adapter("m", spec, revision="v2", subfolder=None)
+
+    assert registry.origin_of(loaded).options == {"revision": "v2"}
+    with pytest.raises(InputError, match="does not take --subfolder"):
+        load_adapter("m", spec, subfolder="vae")
