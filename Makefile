@@ -14,6 +14,7 @@ test: .venv/all.installed
 lint: .venv/all.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 benchmark: .venv/all.installed

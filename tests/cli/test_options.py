@@ -13,7 +13,7 @@ import vaeaudit
 from vaeaudit.catalog.command import command_line
 from vaeaudit.catalog.option import GROUPS, SEARCH, Option
 from vaeaudit.catalog.settings import Names, Settings
-from vaeaudit.cli.commands import add_commands
+from vaeaudit.cli.flags import add_commands
 from vaeaudit.cli.options import RunOptions
 
 STORED = next(Path(__file__).parents[1].glob("gate/result_v1/**/report.json")).parent

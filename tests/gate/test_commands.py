@@ -169,9 +169,9 @@ def test_compare_fits_80_columns_and_exports_every_figure(cli, tmp_path, sweep, 
 
 
 def test_figure_2_has_a_line_for_each_attack_and_radius_in_the_order_of_x(sweep):
-    x = ",".join(map(str, sweep))
+    x = list(map(str, sweep))
 
-    figure = draw(Comparison.of(list(sweep.values()), metrics=None, x=x, x_label="β"))
+    figure = draw(Comparison.of(list(sweep.values()), (), x, "β"))
 
     panels = {axes.get_title(): axes for axes in figure.axes}
     small, large = panels["supervised: Ω"].lines

@@ -41,7 +41,7 @@ def foreign(main_metric):
 
 def every_report(folder):
     result, screen = load_result(folder), io.StringIO()
-    comparison = Comparison.of([folder, folder], metrics=None, x=None, x_label="x")
+    comparison = Comparison.of([folder, folder], (), (), "x")
     print_comparison(comparison, Console(file=screen))
     titles = " ".join(axes.get_title() for axes in draw(comparison).axes)
     return [*both_reports(result), result_markdown(result), screen.getvalue(), titles]

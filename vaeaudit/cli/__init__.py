@@ -1,3 +1,3 @@
-"""The command line. Each command has a thin module that imports heavy packages only when run."""
+"""The command line. `commands/` has the commands, and the files beside it what they share."""
 
 from vaeaudit.cli.app import main as main

@@ -6,17 +6,10 @@ import sys
 import typer
 
 from vaeaudit import __version__
-from vaeaudit.cli import adapter
 from vaeaudit.cli.allocator import keep_freed_memory
-from vaeaudit.cli.auditing import run
-from vaeaudit.cli.commands import Group, add_commands
-from vaeaudit.cli.compare import compare
-from vaeaudit.cli.demo import demo
+from vaeaudit.cli.commands import adapter, compare, gate, policy, report, run, score
 from vaeaudit.cli.exits import Exit
-from vaeaudit.cli.gate import gate
-from vaeaudit.cli.policy import policy
-from vaeaudit.cli.report import report
-from vaeaudit.cli.score import score
+from vaeaudit.cli.flags import Group, add_commands
 from vaeaudit.cli.streams import protect_streams
 
 app = typer.Typer(
@@ -27,8 +20,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-add_commands(app, demo=demo, run=run, score=score, gate=gate)
-add_commands(app, policy=policy, compare=compare, report=report)
+add_commands(app, demo=run.demo, run=run.run, score=score.score, gate=gate.gate)
+add_commands(app, policy=policy.policy, compare=compare.compare, report=report.report)
 _adapters = typer.Typer(cls=Group, help="List, write and check adapters.", no_args_is_help=True)
 add_commands(_adapters, list=adapter.list_adapters, new=adapter.new, check=adapter.check)
 app.add_typer(_adapters, name="adapter")

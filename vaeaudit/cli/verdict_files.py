@@ -11,9 +11,11 @@ import yaml
 from typer.core import TyperCommand
 
 from vaeaudit.cli.exits import NoVerdict
+from vaeaudit.common.text import printable
 from vaeaudit.common.validation import option_name, read_yaml
 from vaeaudit.errors import InputError
-from vaeaudit.report.verdict.missing import no_verdict_junit, no_verdict_markdown
+from vaeaudit.report.markdown import no_verdict_markdown
+from vaeaudit.report.verdict.junit import no_verdict_junit
 from vaeaudit.result.export import JUNIT, MARKDOWN, is_stream
 
 _STARTED = "It is still running, or was killed. See its log."
@@ -27,7 +29,7 @@ def claim(cause: str = _STARTED, **paths: Path | None) -> None:
         if path and not is_stream(path):
             export.require_replaceable(path)
             try:
-                export.write(path, text(cause))
+                export.write(path, text(printable(" ".join(cause.splitlines()))))
             except InputError:
                 # Not even a full disk may leave the earlier verdict.
                 with suppress(OSError):

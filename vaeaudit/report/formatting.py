@@ -60,10 +60,6 @@ def with_interval(estimate: Estimate, write: Format = number) -> str:
     return write(estimate.mean) + (f" ({spread})" if spread else "")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def budget(case: Case) -> str:
     """Write `L2 radius 1`."""
     return f"{NORMS[case.norm]} radius {precise(case.radius)}"

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from vaeaudit.catalog.registry import CLEAN_METRICS, METRICS
-from vaeaudit.common.text import printable
+from vaeaudit.common.text import counted, printable
 from vaeaudit.gate.verdict import Outcome, Verdict
 from vaeaudit.gate.wording import setting
-from vaeaudit.report.formatting import counted, format_of, with_interval
+from vaeaudit.report.formatting import format_of, with_interval
 from vaeaudit.report.render.markdown import code_span, escaped
 from vaeaudit.result import Result
 from vaeaudit.result.record import Figure, Record
@@ -19,6 +19,10 @@ def result_markdown(result: Result, verdict: Verdict | None = None) -> str:
     blocks = [*(_verdict(verdict) if verdict else ()), *_figures(record), *_checks(record)]
     blocks += ["To repeat the audit:", f"    {printable(record.command)}"]
     return "\n\n".join(blocks) + "\n"
+
+
+def no_verdict_markdown(cause: str) -> str:
+    return f"## ⚠️ No verdict\n\nvaeaudit has reached none: {code_span(cause)}\n"
 
 
 def _verdict(verdict: Verdict) -> Iterator[str]:

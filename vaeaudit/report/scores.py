@@ -4,6 +4,7 @@ import numpy as np
 from rich.console import Console
 
 from vaeaudit.catalog.registry import ATTACKS
+from vaeaudit.common.text import counted
 from vaeaudit.report.document import (
     Banner,
     Block,
@@ -16,7 +17,7 @@ from vaeaudit.report.document import (
     Section,
     Table,
 )
-from vaeaudit.report.formatting import counted, interval, number, percent, similarity
+from vaeaudit.report.formatting import interval, number, percent, similarity
 from vaeaudit.report.pens import GUIDE, INPUTS
 from vaeaudit.report.render.html import render
 from vaeaudit.report.render.terminal import print_sections

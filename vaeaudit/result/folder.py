@@ -9,7 +9,6 @@ from pathlib import Path
 
 from vaeaudit.common.hashing import hash_path
 from vaeaudit.errors import InputError
-from vaeaudit.result.export import PAGE
 
 REPORT = "report.json"
 SAMPLES = "samples.csv"
@@ -88,11 +87,6 @@ def remove_stagings(folder: Path) -> None:
     """Remove what earlier attempts staged. The caller must have the folder to itself."""
     for staging in _stagings(folder):
         _withdraw(staging)
-
-
-def write_text(path: Path, text: str) -> None:
-    """Add its page to a result folder."""
-    PAGE.write(path, text)
 
 
 def _move(staging: Path, names: list[str]) -> None:

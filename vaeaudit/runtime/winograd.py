@@ -1,6 +1,7 @@
 """Wide 3×3 convolutions by Winograd's F(4×4, 3×3), which needs a quarter of the multiplications.
 
-torch's CPU kernels already run at the processor's matrix rate, so only fewer products are faster.
+torch's CPU kernels already run at the processor's matrix rate, so only fewer products are faster:
+torch.compile took 70 s on Stable Diffusion's encoder and gained nothing.
 The rounding error is about 2·10⁻⁶, several times the usual one: searches use this, scores never.
 """
 

@@ -50,17 +50,17 @@ class Comparison:
     x_label: str
 
     @classmethod
-    def of(cls, paths: Sequence[Path], *, metrics: str | None, x: str | None, x_label: str) -> Self:
-        """Load results. `metrics` and `x` are comma-separated, as the user gave them."""
+    def of(
+        cls, paths: Sequence[Path], metrics: Sequence[str], x: Sequence[str], x_label: str
+    ) -> Self:
         if not 2 <= len(paths) <= MAX_RESULTS:
             raise InputError(
                 f"Give from 2 to {MAX_RESULTS} results to compare. `vaeaudit report` shows one."
             )
-        places = [None] * len(paths) if x is None else _numbers(x, len(paths))
+        places = _numbers(x, len(paths)) if x else [None] * len(paths)
         main = tuple(name for name, metric in ALL_METRICS.items() if metric.main)
-        wanted = main if metrics is None else _metrics(metrics)
         entries = map(Entry, _names(paths), map(load_result, paths), places)
-        return cls(tuple(entries), wanted, printable(x_label))
+        return cls(tuple(entries), _metrics(metrics) or main, printable(x_label))
 
     @property
     def cases(self) -> list[Case]:
@@ -130,21 +130,21 @@ def _names(paths: Sequence[Path]) -> list[str]:
     return [printable(name) for name in names]
 
 
-def _numbers(text: str, count: int) -> list[float]:
+def _numbers(given: Sequence[str], count: int) -> list[float]:
     try:
-        numbers = [float(part) for part in text.split(",")]
+        numbers = [float(part) for part in given]
     except ValueError:
         numbers = []
     if len(numbers) != count or not all(map(math.isfinite, numbers)):
         raise InputError(
-            f"Cannot use {text!r} as --x. Give {count} numbers with commas between them, one for "
-            "each result in order."
+            f"Cannot use {','.join(given)!r} as --x. Give {count} numbers with commas between "
+            "them, one for each result in order."
         )
     return numbers
 
 
-def _metrics(text: str) -> tuple[str, ...]:
-    names = tuple(dict.fromkeys(part.strip().lower() for part in text.split(",")))
+def _metrics(given: Sequence[str]) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(part.strip().lower() for part in given))
     for name in names:
         if name not in ALL_METRICS:
             raise InputError(f"There is no metric {name!r}. {suggestion(name, ALL_METRICS)}")

@@ -7,12 +7,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from vaeaudit.common.text import printable
 from vaeaudit.gate.policy import CLEAN
 from vaeaudit.gate.wording import setting
 from vaeaudit.report.compare.figures import Comparison, Entry
 from vaeaudit.report.formatting import ALL_METRICS, format_of, with_interval
-from vaeaudit.report.render.terminal import open_console
+from vaeaudit.report.render.terminal import open_console, plain
 from vaeaudit.report.sections.cases import DOUBTED, DOUBTED_MEANS
 from vaeaudit.result.record import Case
 
@@ -29,8 +28,8 @@ def print_comparison(comparison: Comparison, console: Console | None = None) -> 
     across = max(1, room // _NARROW)
     for entry in entries:
         place = "" if entry.x is None else f" ({comparison.x_label} = {entry.x:g})"
-        model = printable(entry.record.model.name)
-        console.print(Text.assemble((entry.name, "bold"), f"{place}: {model}"))
+        model = entry.record.model.name
+        console.print(Text.assemble((entry.name, "bold"), plain(f"{place}: {model}")))
     for start in range(0, len(entries), across):
         console.print(_table(comparison, entries[start : start + across], intervals))
     means = "Means with 95% intervals." if intervals else "Means; --csv has their intervals."
@@ -38,7 +37,7 @@ def print_comparison(comparison: Comparison, console: Console | None = None) -> 
     if not all(entry.record.conclusive for entry in entries):
         console.print(Text(DOUBTED_MEANS, "yellow"))
     for caveat in comparison.caveats():
-        console.print(Text(printable(caveat), "yellow"))
+        console.print(plain(caveat, "yellow"))
 
 
 def _table(comparison: Comparison, entries: Sequence[Entry], intervals: bool) -> Table:

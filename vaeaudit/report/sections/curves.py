@@ -84,13 +84,8 @@ def _auroc_by_depth(result: Result, shown: list[Summary]) -> Table:
 
 
 def _attack_lines(result: Result, group: list[Summary], curve: str) -> list[Line]:
-    return [
-        line
-        for each in group
-        for line in _line(
-            result, each, curve, "adversarial", cases.attack_name(result.record, each)
-        )
-    ]
+    named = ((each, cases.attack_name(result.record, each)) for each in group)
+    return [line for s, name in named for line in _line(result, s, curve, "adversarial", name)]
 
 
 def _line(result: Result, summary: Summary, curve: str, series: str, label: str) -> list[Line]:

@@ -1,8 +1,9 @@
 """Whether the model's anomaly score notices the attacks."""
 
 from vaeaudit.catalog.registry import METRICS
+from vaeaudit.common.text import counted
 from vaeaudit.report.document import Block, Facts, Heading, Paragraph, Row, Section, Table
-from vaeaudit.report.formatting import counted, number
+from vaeaudit.report.formatting import number
 from vaeaudit.report.sections import cases, curves
 from vaeaudit.report.sections.tables import estimate_of, figure_rows, value_text
 from vaeaudit.result import Result

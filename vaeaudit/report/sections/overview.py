@@ -3,9 +3,10 @@
 from collections import Counter
 
 from vaeaudit.catalog.registry import CLEAN_METRICS
+from vaeaudit.common.text import counted
 from vaeaudit.gate.wording import NORMS, precise
 from vaeaudit.report.document import Facts, Section
-from vaeaudit.report.formatting import counted, format_of, number, with_interval
+from vaeaudit.report.formatting import format_of, number, with_interval
 from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.findings import check_lines
 from vaeaudit.result.record import ModelInfo, Record

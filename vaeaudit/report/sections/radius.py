@@ -81,9 +81,8 @@ def _charts(record: Record) -> list[Chart]:
     }
     groups: dict[tuple[bool, int], list[list[Summary]]] = {}
     for sweep in _sweeps(record.summaries):
-        groups.setdefault((record.attack(sweep[0].attack).on_anomalies, sweep[0].k_a), []).append(
-            sweep
-        )
+        on_anomalies = record.attack(sweep[0].attack).on_anomalies
+        groups.setdefault((on_anomalies, sweep[0].k_a), []).append(sweep)
     return [
         Chart(
             cases.joined(

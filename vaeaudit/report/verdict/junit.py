@@ -1,19 +1,16 @@
 """A verdict as JUnit XML: a test case for each rule and setting."""
 
-from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from vaeaudit.common.text import printable
 from vaeaudit.gate.verdict import Outcome, Verdict
-
-if TYPE_CHECKING:
-    from vaeaudit.result import Result
+from vaeaudit.result import Result
 
 # CI systems show a skipped test as a success, so an inconclusive rule is an error.
 _ELEMENTS = {Outcome.FAILED: "failure", Outcome.INCONCLUSIVE: "error"}
 
 
-def junit_xml(verdict: Verdict, result: "Result") -> str:
+def junit_xml(verdict: Verdict, result: Result) -> str:
     counts = len(verdict.rows), verdict.count(Outcome.FAILED), verdict.count(Outcome.INCONCLUSIVE)
     root, suite = _suite(printable(result.record.model.name), *counts)
     for row in verdict.rows:
@@ -29,8 +26,9 @@ def junit_xml(verdict: Verdict, result: "Result") -> str:
     return _document(root)
 
 
-def error_xml(message: str) -> str:
+def no_verdict_junit(cause: str) -> str:
     """Return a suite whose one test, the verdict, ended in an error."""
+    message = f"vaeaudit has reached no verdict. {cause}"
     root, suite = _suite("vaeaudit", tests=1, failures=0, errors=1)
     case = SubElement(suite, "testcase", classname="vaeaudit", name="verdict")
     SubElement(case, "error", type="no verdict", message=message).text = message

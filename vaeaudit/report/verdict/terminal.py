@@ -5,9 +5,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from vaeaudit.common.text import printable
 from vaeaudit.gate.verdict import Outcome, Verdict
-from vaeaudit.report.render.terminal import open_console
+from vaeaudit.report.render.terminal import open_console, plain
 from vaeaudit.result import Result
 
 _STYLES = {Outcome.PASSED: "green", Outcome.FAILED: "red", Outcome.INCONCLUSIVE: "yellow"}
@@ -17,7 +16,7 @@ def print_verdict(verdict: Verdict, result: Result, console: Console | None = No
     """Print the rules, then the reasons, and last the outcome, where a CI log ends."""
     console = console or open_console()
     against = f" against {verdict.baseline}" if verdict.baseline else ""
-    console.print(Text(printable(f"Release gate: {result.record.model.name}{against}"), "bold"))
+    console.print(plain(f"Release gate: {result.record.model.name}{against}", "bold"))
     columns = (Column(name, overflow="fold") for name in ("Rule", "Measured", "Limit"))
     outcomes = Column("Outcome", no_wrap=True)
     table = Table(*columns, outcomes, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
@@ -30,7 +29,7 @@ def print_verdict(verdict: Verdict, result: Result, console: Console | None = No
         )
     console.print(table)
     for titles, reason in verdict.reasons:
-        console.print(Text.assemble((f"{titles}: ", "bold"), printable(reason), "\n"))
+        console.print(Text.assemble((f"{titles}: ", "bold"), plain(reason), "\n"))
     for note in verdict.notes:
         console.print(Text(note, "dim"))
     style = f"bold {_STYLES[verdict.outcome]}"

@@ -7,10 +7,13 @@ from typer import Argument
 
 from vaeaudit.catalog.option import OUTPUT, Option, Options
 from vaeaudit.catalog.settings import Names
+from vaeaudit.report.formatting import ALL_METRICS
+
+_METRICS = ", ".join(ALL_METRICS)
 
 
 class CompareOptions(Options):
-    metric: Annotated[Names, Option(OUTPUT, "A,B", "Metrics to show. Default: the main ones.")] = ()
+    metric: Annotated[Names, Option(OUTPUT, "A,B", f"Default: the main ones of {_METRICS}.")] = ()
     csv: Annotated[Path | None, Option(OUTPUT, "FILE", "Write every figure and interval.")] = None
     plot: Annotated[Path | None, Option(OUTPUT, "FILE", "Draw them: .png, .svg or .pdf.")] = None
     x: Annotated[Names, Option(OUTPUT, "X,Y", "A number for each result, such as 0.5,1,2.")] = ()
@@ -28,8 +31,7 @@ def compare(
 
     if options.csv:
         COMPARISON.require_replaceable(options.csv)
-    metrics, x = ",".join(options.metric) or None, ",".join(options.x) or None
-    comparison = Comparison.of(results, metrics=metrics, x=x, x_label=options.x_label)
+    comparison = Comparison.of(results, options.metric, options.x, options.x_label)
     if options.plot:
         from vaeaudit.report.compare.plot import save_plot
 

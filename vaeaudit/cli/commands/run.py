@@ -1,13 +1,15 @@
-"""`vaeaudit run`: audit a model. `demo` does the same with options of its own."""
+"""`vaeaudit run`: audit a model. `vaeaudit demo` is a run on the bundled one."""
 
 import os
 import sys
 from pathlib import Path
+from typing import Annotated
 
 from vaeaudit.catalog.command import command_line
 from vaeaudit.catalog.settings import Settings
+from vaeaudit.cli.commands.gate import deliver
+from vaeaudit.cli.demo import IMAGES, MODEL
 from vaeaudit.cli.exits import Exit
-from vaeaudit.cli.gate import deliver
 from vaeaudit.cli.options import RESULTS, RunOptions
 from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
@@ -23,11 +25,20 @@ from vaeaudit.result.record import SEARCH_VERSION
 
 def run(options: RunOptions) -> Exit:
     """Attack a model, print the report and write the result folder."""
-    return run_audit(options)
+    return _audit(options)
 
 
-def run_audit(chosen: RunOptions, command: str | None = None) -> Exit:
-    """Do what `vaeaudit run` does with these options."""
+def demo(options: Annotated[RunOptions, "out", "device"]) -> Exit:
+    """Audit a bundled VAE on Fashion-MNIST, offline."""
+    bundled = {"model": _short(MODEL), "data": _short(IMAGES)}
+    return _audit(options.model_copy(update=bundled), "vaeaudit demo")
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _audit(chosen: RunOptions, command: str | None = None) -> Exit:
     if chosen.model is None:
         raise InputError("Say which model to audit with --model, or try `vaeaudit demo`.")
     policy, baseline = chosen.open_gate()

@@ -10,7 +10,8 @@ from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.options import InputOptions
 from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
-from vaeaudit.result.folder import require_free, write_text
+from vaeaudit.result.export import PAGE
+from vaeaudit.result.folder import require_free
 
 
 class ScoreOptions(DetectionSettings, InputOptions):
@@ -33,6 +34,6 @@ def score(options: ScoreOptions) -> Exit:
         scores = scoring.score(adapter, options.data, options.test, progress=progress, **settings)
     folder = scores.save(options.out, checked=True)
     print_scores(scores.record)
-    write_text(folder / "scores.html", render_scores_page(scores.record))
+    PAGE.write(folder / "scores.html", render_scores_page(scores.record))
     print(printable(f"The scores are in {folder}"), file=sys.stderr)
     return Exit.INCONCLUSIVE if scores.record.not_finite else Exit.DONE
