@@ -1,12 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
-from vaeaudit.model.spec import input_spec
 
 import vaeaudit
 from vaeaudit.catalog.settings import Settings
 from vaeaudit.data.dataset import open_dataset
 from vaeaudit.data.draw import draw
+from vaeaudit.model.pipeline import Pipeline
 
 
 def model(*shape, **members):
@@ -18,8 +18,8 @@ def spec(adapter):
     def reconstruct(x, conditions):
         return adapter.decode(adapter.encode(x).mean).mean
 
-    conditional = getattr(adapter, "conditional", False)
-    return replace(input_spec(adapter), reconstruct=reconstruct, conditional=conditional)
+    conditional = bool(adapter.conditional)
+    return replace(Pipeline(adapter).spec, reconstruct=reconstruct, conditional=conditional)
 
 
 def chosen(condition=(), **settings):

@@ -125,3 +125,10 @@ def test_an_inspection_sets_masks_are_not_inputs_nor_its_good_parts_anomalies(tm
     normal = draw.references.names + draw.targets.names + draw.calibration.names
     assert len(normal) == 8 and all("/good/" in name for name in normal)
     assert sorted(draw.anomalies.names) == sorted(f"cut/{i}.png" for i in (2, 7, 12, 17))
+
+
+def test_one_common_label_beside_rare_failures_is_asked_about():
+    rows = LinearVAE().data(200)
+    labels = np.array(["No Failure"] * 184 + ["TWF", "HDF"] * 8)
+    with pytest.raises(vaeaudit.InputError, match="--normal-label"):
+        vaeaudit.score(LinearVAE(), (rows, labels), (rows, labels))

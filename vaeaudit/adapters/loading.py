@@ -7,7 +7,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeGuard
 
-import torch
 from torch import nn
 
 from vaeaudit.common.validation import suggestion

@@ -276,7 +276,9 @@ def _family(path: Path) -> str | None:
         if (path / "model_config.json").is_file():
             return "pythae"
         return "diffusers" if (path / "vae").is_dir() or any(path.glob("diffusion_*")) else None
-    blocks = ("encoder.mid_block.", "encoder.mid.block_1.")
+    if path.suffix == ".pkl" and path.with_name("model_config.json").is_file():
+        return "pythae"
+    blocks = ("coder.mid_block.", "coder.mid.block_1.")
     if any(block in name for name in read_weights(path) for block in blocks):
         return "diffusers"
     return "pythae" if path.with_name("model_config.json").is_file() else None

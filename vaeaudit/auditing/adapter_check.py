@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import torch
 
+from vaeaudit.adapters.plain import fitted, with_conventions
 from vaeaudit.catalog.settings import DataSettings, ScoreSettings
 from vaeaudit.catalog.shapes import is_image
 from vaeaudit.checks.adapter import non_finite_likelihood
@@ -39,7 +40,7 @@ class Finding:
     message: str = ""
 
 
-def check_adapter(adapter: Adapter, data: Any = None, **settings: Any) -> list[Finding]:
+def check_adapter(adapter: torch.nn.Module, data: Any = None, **settings: Any) -> list[Finding]:
     """Raise AdapterError, naming each mistake and its remedy, unless `adapter` is sound.
 
     Args:
@@ -51,6 +52,7 @@ def check_adapter(adapter: Adapter, data: Any = None, **settings: Any) -> list[F
     Returns:
         The checks that passed or were skipped.
     """
+    adapter = with_conventions(adapter, settings)
     findings = examine(adapter, data, validated(DataSettings, settings))
     if failed := [finding for finding in findings if finding.outcome == "failed"]:
         lines = [f"Failed: {finding.check}. {finding.message}" for finding in failed]
@@ -64,6 +66,7 @@ def examine(adapter: Adapter, data: Any, settings: DataSettings) -> list[Finding
     with ExitStack() as stack:
         try:
             # All in one batch, since sizing batches takes a gradient, which is yet to be checked.
+            adapter = fitted(adapter, data, settings)
             roomy = ScoreSettings(
                 batch_size=_MOST, precision="float32", condition=settings.condition
             )

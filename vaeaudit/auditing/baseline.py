@@ -107,6 +107,13 @@ def draw_like(
     )
 
 
+def stored_references(baseline: Result) -> tuple[Tensor, Tensor | None]:
+    """Return them as data, on which a plain module's conventions can be proved."""
+    references = _stored_draw(baseline).references
+    labels = references.conditions
+    return references.values, labels if labels is not None and labels.ndim == 1 else None
+
+
 def _require_same_shapes(record: Record, spec: InputSpec, groups: int) -> None:
     features = record.data.features
     for what, theirs, ours in (

@@ -9,17 +9,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from vaeaudit import __version__
 from vaeaudit.adapters.identity import describe_model
+from vaeaudit.adapters.plain import fitted, with_conventions
 from vaeaudit.adapters.source_files import source_sha256
 from vaeaudit.auditing.assemble import assemble
-from vaeaudit.auditing.baseline import draw_like, settings_like
+from vaeaudit.auditing.baseline import draw_like, settings_like, stored_references
 from vaeaudit.auditing.cases import Auditor, roles_of
 from vaeaudit.auditing.forecast import forecast
 from vaeaudit.auditing.originals import Original, read_originals
 from vaeaudit.catalog.command import command_line
 from vaeaudit.catalog.registry import ATTACKS
-from vaeaudit.catalog.settings import Settings
+from vaeaudit.catalog.settings import DataSettings, Settings
 from vaeaudit.common.hashing import hash_arrays
 from vaeaudit.common.validation import validated
 from vaeaudit.data.draw import draw
@@ -41,7 +44,7 @@ AnyPath = str | os.PathLike[str]
 
 
 def audit(
-    adapter: Adapter,
+    adapter: nn.Module,
     data: Any = None,
     *,
     anomalies: Any = None,
@@ -54,9 +57,9 @@ def audit(
     """Attack a model and return what `vaeaudit run` prints. `adapter` is left as it was.
 
     Args:
-        adapter: The model, for example from `vaeaudit.load_adapter`.
-        data: A path, a tensor, an array, a DataFrame, or a pair of inputs and labels. None
-            audits samples from the model's prior.
+        adapter: A plain module, or an adapter such as `vaeaudit.load_adapter` gives.
+        data: A path, a tensor, an array, a DataFrame, a pair of inputs and labels, a Dataset
+            or a DataLoader. None audits samples from the model's prior.
         anomalies: Real anomalies, given like `data`, for an attack that hides them.
         baseline: A result whose settings and inputs are reused. `data` must then give the same.
         out: A folder for the result, in which a stopped run goes on. None writes nothing.
@@ -66,6 +69,7 @@ def audit(
     """
     if baseline is not None and not isinstance(baseline, Result):
         baseline = load_result(baseline)
+    adapter = with_conventions(adapter, settings)
     folder = None if out is None else Path(out)
     job = Job(settings, data, anomalies, baseline, folder, time_limit=time_limit, progress=progress)
     result, _ = job.run(adapter)
@@ -111,6 +115,12 @@ class Job:
 
         Until `finish`, the same job takes that result up again.
         """
+        examples = (
+            stored_references(self.baseline) if self.baseline and self.data is None else self.data
+        )
+        adapter = fitted(
+            adapter, examples, self.settings if examples is self.data else DataSettings()
+        )
         with set_up(adapter, self.settings, self.ranks.device(self.settings.device)) as pipeline:
             settings = completed(self.settings, pipeline)
             drawn, originals = self._inputs(pipeline, settings)

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import nn
 
 from vaeaudit.adapters.identity import describe_model
+from vaeaudit.adapters.plain import fitted, with_conventions
 from vaeaudit.catalog.settings import DetectionSettings
 from vaeaudit.common.validation import validated
 from vaeaudit.data.dataset import Dataset
@@ -20,7 +22,6 @@ from vaeaudit.detection.detector import calibrated
 from vaeaudit.detection.evaluation import evaluate, histogram
 from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.errors import InputError, Unfinished
-from vaeaudit.model.adapter import Adapter
 from vaeaudit.model.setup import set_up
 from vaeaudit.result.record import StoredSettings
 from vaeaudit.result.scoring import Evaluation, Scores, Scoring
@@ -33,7 +34,7 @@ _HIGHEST = 10
 
 
 def score(
-    adapter: Adapter,
+    adapter: nn.Module,
     data: Any = None,
     test: Any = None,
     *,
@@ -44,11 +45,13 @@ def score(
 
     Both are given as for `vaeaudit.audit`. `settings` are the options of `vaeaudit score`.
     """
+    adapter = with_conventions(adapter, settings)
     chosen = validated(DetectionSettings, settings)
     if test is None:
         raise InputError("Say which inputs to score with --test.")
     if data is None and chosen.threshold is None:
         raise InputError("Give normal inputs with --data, or your own --threshold and --score.")
+    adapter = fitted(adapter, test if data is None else data, chosen)
     with set_up(adapter, chosen, chosen.device) as pipeline:
         opened = open_sets(pipeline.spec, data, test, chosen)
         normal, tested = opened.normal, opened.second

@@ -6,8 +6,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 #: The groups of --help, in its order.
-GROUPS = AUDITED, THREAT, SEARCH, DETECTOR, GATE, OUTPUT, MACHINE = (
+GROUPS = AUDITED, MODULE, THREAT, SEARCH, DETECTOR, GATE, OUTPUT, MACHINE = (
     "What to audit",
+    "A plain nn.Module",
     "The threat",
     "The search",
     "The detector",

@@ -1,18 +1,29 @@
 """What commands take beside an audit's settings: where things are read and written."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from vaeaudit.catalog.option import AUDITED, DETECTOR, GATE, OUTPUT, Option, Options
+from pydantic import BeforeValidator
+
+from vaeaudit.catalog.command import spelt
+from vaeaudit.catalog.option import AUDITED, DETECTOR, GATE, MODULE, OUTPUT, Option, Options
 from vaeaudit.catalog.settings import Count, Number, Settings
 from vaeaudit.cli.verdict_files import claim
 from vaeaudit.gate.policy import Policy, load_policy
 from vaeaudit.result import Result, load_result
+from vaeaudit.result.record import ModelInfo
 
 if TYPE_CHECKING:
     from vaeaudit.model.adapter import Adapter
 
 RESULTS = Path("vaeaudit-results")
+_SPELT = BeforeValidator(spelt)
+
+
+def _as_json(value: Any) -> Any:
+    """Let a config file write the arguments as a mapping."""
+    return json.dumps(value) if isinstance(value, dict) else value
 
 
 class ModelOptions(Options):
@@ -30,11 +41,37 @@ class ModelOptions(Options):
         bool, Option(AUDITED, "", "Run code pickled with the model. Only for files you made.")
     ] = False
     weights: Annotated[str | None, Option(AUDITED, "NAME", "ema or raw, if it holds both.")] = None
+    revision: Annotated[str | None, Option(AUDITED, "NAME", "Of a model on the Hub.")] = None
+    subfolder: Annotated[str | None, Option(AUDITED, "NAME", "Where in it the VAE is.")] = None
+    model_args: Annotated[
+        str | None,
+        BeforeValidator(_as_json),
+        Option(MODULE, "JSON", "Arguments of its constructor."),
+    ] = None
+    input_shape: Annotated[
+        str | None, _SPELT, Option(MODULE, "C,H,W", "Of one input. Default: by the data.")
+    ] = None
+    input_range: Annotated[
+        str | None, Option(MODULE, "RANGE", "Its pixels: 0:1, -1:1 or mean=M,std=S.")
+    ] = None
+    output: Annotated[
+        str | None, Option(MODULE, "KIND", "mean, logits, probabilities or tanh.")
+    ] = None
+    posterior: Annotated[
+        str | None,
+        _SPELT,
+        Option(MODULE, "KIND", "What encode gives: mean,logvar, point and so on."),
+    ] = None
 
-    def load(self, **defaults: Any) -> "Adapter":
-        """Load the model, with `defaults` for the options that were not given."""
+    def load(self, like: ModelInfo | None = None, **defaults: Any) -> "Adapter":
+        """Load the model, with `defaults` and the sizes of `like` for options not given."""
         from vaeaudit.adapters.registry import load_adapter
 
+        if like:
+            # A stored result never chooses the code that runs, nor what to trust.
+            same_class = self.adapter == like.adapter
+            names = ("size", "model_args", "input_shape", "input_range", "output", "posterior")
+            defaults |= {n: like.options.get(n) for n in (names if same_class else names[:1])}
         return load_adapter(**defaults | self.given(ModelOptions))
 
 

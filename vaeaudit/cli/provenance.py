@@ -41,5 +41,5 @@ def require_result_of(model: str, audited: ModelInfo, loading: ModelOptions) -> 
 
         # A result may come from anyone, so it chooses neither the code that runs nor what to trust.
         weights = str(audited.options.get("weights", "")) or None
-        loaded = weights_sha256(loading.load(size=audited.size, weights=weights))
+        loaded = weights_sha256(loading.load(audited, weights=weights))
         require_equal("weights", loaded, audited.weights_sha256)

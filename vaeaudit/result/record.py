@@ -128,11 +128,6 @@ class ModelInfo(Part):
     declares_range: bool = False
     notes: list[str]
 
-    @property
-    def size(self) -> int | None:
-        """The --size that it was loaded with."""
-        return size if isinstance(size := self.options.get("size"), int) else None
-
 
 class InputInfo(Part):
     """One row of the tensor `clean`."""

@@ -4,8 +4,8 @@
 `network` cuts that graph at the code, `shapes` and `ranges` settle what needs the data.
 """
 
-from vaeaudit.adapters.plain.adapter import PlainModule, as_adapter
+from vaeaudit.adapters.plain.adapter import PlainModule, as_adapter, fitted, with_conventions
 from vaeaudit.adapters.plain.building import built_module
 from vaeaudit.adapters.plain.conventions import Conventions
 
-__all__ = ["Conventions", "PlainModule", "as_adapter", "built_module"]
+__all__ = ["Conventions", "PlainModule", "as_adapter", "built_module", "fitted", "with_conventions"]

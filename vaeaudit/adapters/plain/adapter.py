@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.distributions import Bernoulli, Distribution, Normal
 from torch.nn.functional import one_hot
 
-from vaeaudit.model.failures import users_code
 from vaeaudit.adapters.plain.calls import JOINED, LAYOUTS, copied
 from vaeaudit.adapters.plain.conventions import UNIT, Conventions, Output, Range
 from vaeaudit.adapters.plain.graph import Unreadable
@@ -23,6 +22,7 @@ from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.catalog.shapes import is_image
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.model.adapter import Adapter
+from vaeaudit.model.failures import users_code
 from vaeaudit.runtime.torch_state import plain_torch
 
 #: Units are proved on at most this many inputs, and on fewer if they hold more values than this.
@@ -56,6 +56,18 @@ def as_adapter(
     module = getattr(module, "_orig_mod", module)
     with users_code(f"Copying {type(module).__name__}"), plain_torch():
         return PlainModule(copied(module), conventions).eval()
+
+
+def fitted(model: nn.Module, data: Any, settings: DataSettings) -> Adapter:
+    """Return the adapter of `model`, with all that a plain module leaves open proved on `data`."""
+    adapter = as_adapter(model)
+    return adapter.fitted_to(data, settings) if isinstance(adapter, PlainModule) else adapter
+
+
+def with_conventions(model: nn.Module, keywords: dict[str, Any]) -> Adapter:
+    """Return `as_adapter` of `model`, taking its options out of `keywords`."""
+    names = ("input_shape", "input_range", "output", "posterior")
+    return as_adapter(model, **{name: keywords.pop(name) for name in names if name in keywords})
 
 
 class PlainModule(Adapter):
@@ -182,14 +194,12 @@ def _condition(network: Network, y: Tensor | None, batch: Tensor) -> Tensor | No
 def _examples(
     name: str, network: Network, data: Any, settings: DataSettings
 ) -> tuple[Tensor, Tensor | None]:
-    """Return some of the data, and their conditions as far as their labels give them."""
-    dataset = opened(name, network.shape, data, settings)
+    """Return some of the data, and their conditions."""
+    dataset = opened(name, network.shape, data, settings, conditional=network.conditional)
     count = min(_MOST_INPUTS, max(4, _MOST_VALUES // math.prod(network.shape)))
     inputs = dataset.take(spread_over(dataset, count))
-    x, labels = inputs.values, [label or "" for label in inputs.labels]
-    if not (network.conditional and all(label.isdecimal() for label in labels)):
-        return x, network.call.blank_condition(len(x))
-    return x, _condition(network, torch.tensor([int(label) for label in labels]), x)
+    x, y = inputs.values, inputs.conditions
+    return x, network.call.blank_condition(len(x)) if y is None else _condition(network, y, x)
 
 
 def _notes(module: nn.Module, network: Network, reading: Reading, given: Conventions) -> list[str]:

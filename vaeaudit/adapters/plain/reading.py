@@ -6,13 +6,13 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
-from vaeaudit.model.failures import describe_failure
 from vaeaudit.adapters.plain import codes
 from vaeaudit.adapters.plain.calls import JOINED, UNSAMPLED, Call, calls, encoder_of, methods
 from vaeaudit.adapters.plain.conventions import POINT
 from vaeaudit.adapters.plain.graph import Graph, Unreadable
 from vaeaudit.adapters.plain.network import Network, agree, heads
 from vaeaudit.adapters.plain.recording import Recording, X, Y, parts_of
+from vaeaudit.model.failures import describe_failure
 
 _BATCH = 2
 

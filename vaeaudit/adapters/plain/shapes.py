@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from vaeaudit.runtime.hardware import require_memory
 from vaeaudit.adapters.plain.calls import LAYOUTS
 from vaeaudit.adapters.plain.conventions import Conventions
 from vaeaudit.adapters.plain.graph import Unreadable
@@ -19,6 +18,7 @@ from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.data.dataset import Dataset, open_dataset
 from vaeaudit.data.spec import InputSpec
 from vaeaudit.errors import AdapterError, InputError
+from vaeaudit.runtime.hardware import require_memory
 
 Shape = tuple[int, ...]
 
@@ -27,9 +27,24 @@ _GIVE_SHAPE = "Give the shape that it was trained on, as --input-shape 3,64,64."
 
 
 def opened(
-    name: str, shape: Shape, data: Any, settings: DataSettings, prepare: Any = None
+    name: str,
+    shape: Shape,
+    data: Any,
+    settings: DataSettings,
+    prepare: Any = None,
+    conditional: bool = False,
 ) -> Dataset:
-    spec = InputSpec(name, shape, None, None, None, prepare, lambda *_: None, lambda x: x)
+    spec = InputSpec(
+        name,
+        shape,
+        None,
+        None,
+        None,
+        prepare,
+        lambda *_: None,
+        lambda x, _: x,
+        conditional or bool(settings.condition),
+    )
     return open_dataset(spec, data, settings)
 
 

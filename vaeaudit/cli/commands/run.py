@@ -69,14 +69,14 @@ def _audit(chosen: RunOptions, command: str | None = None) -> Exit:
             command or command_line(chosen.repeatable()),
         )
         try:
-            adapter = chosen.load(size=baseline.record.model.size if baseline else None)
+            adapter = chosen.load(baseline.record.model if baseline else None)
         except InputError as error:
             if baseline and not chosen.adapter and ":" in (used := baseline.record.model.adapter):
                 # A stored result never chooses the code that runs.
                 raise InputError(f"{error} The baseline was made with --adapter {used}.") from error
             raise
         if baseline and baseline.record.search_version != SEARCH_VERSION:
-            require_current(baseline.record, describe_model(adapter, ()))
+            require_current(baseline.record, describe_model(adapter))
         result, folder = job.run(adapter)
     if result is None or folder is None:
         return Exit.DONE
