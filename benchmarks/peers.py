@@ -20,7 +20,7 @@ def auto_pgd(attack, rows, *, steps, batch, seed=0):
             # Cross-entropy for class 0 is the second logit while that stays well above 0. Each
             # row's gain is put in units of its size at the random start, or of its limit.
             if not unit:
-                limit = getattr(attack, "before", None)
+                limit = attack.gap_to_target if attack.attack.targeted else None
                 unit.append(gain.detach().abs().clamp_min(1e-6) if limit is None else limit[part])
             return torch.stack([torch.zeros_like(gain), 50 + gain / unit[0]], dim=1)
 
