@@ -1,7 +1,9 @@
 # Copy to .github/workflows/robustness.yml. It expects:
-#   requirements.txt    your dependencies, with vaeaudit and any adapter plugin
+#   vendor/*.whl        vaeaudit and any adapter plugin, which are not on PyPI. From their clone:
+#                       pip wheel --no-deps --wheel-dir YOUR_PROJECT/vendor .
 #   audits/released/    the result folder of the last release, which holds its inputs
-#   gate.yaml           your policy
+#   gate.yaml           your policy: vaeaudit policy audits/released --out gate.yaml
+# If the release was audited with --adapter, give that here too, and install what its file imports.
 name: robustness
 
 on:
@@ -25,7 +27,8 @@ jobs:
         with:
           python-version: "3.12"
           cache: pip
-      - run: pip install -r requirements.txt
+          cache-dependency-path: vendor/*.whl
+      - run: pip install vendor/*.whl
       - name: Audit and gate the candidate
         run: >-
           vaeaudit run --model "$MODEL" --policy gate.yaml --baseline audits/released --out audit

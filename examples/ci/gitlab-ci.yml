@@ -1,13 +1,15 @@
 # Add to .gitlab-ci.yml. It expects:
-#   requirements.txt    your dependencies, with vaeaudit and any adapter plugin
+#   vendor/*.whl        vaeaudit and any adapter plugin, which are not on PyPI. From their clone:
+#                       pip wheel --no-deps --wheel-dir YOUR_PROJECT/vendor .
 #   audits/released/    the result folder of the last release, which holds its inputs
-#   gate.yaml           your policy
+#   gate.yaml           your policy: vaeaudit policy audits/released --out gate.yaml
+# If the release was audited with --adapter, give that here too, and install what its file imports.
 robustness:
   image: python:3.12
   variables:
     MODEL: checkpoints/model.safetensors
   script:
-    - pip install -r requirements.txt
+    - pip install vendor/*.whl
     - >-
       vaeaudit run --model "$MODEL" --policy gate.yaml --baseline audits/released --out audit
       --junit gate.xml --markdown gate.md

@@ -1,12 +1,13 @@
 import csv
 
+import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from tests.models import LinearVAE
 from tests.report.reading import HOSTILE, Page, prose
 from vaeaudit.report.scores import render_scores_page
-from vaeaudit.result.scoring import Scoring
+from vaeaudit.result.scoring import Scores, Scoring
 
 
 @pytest.fixture
@@ -63,5 +64,6 @@ def test_without_labels_the_alarms_and_the_highest_scores_are_shown(score):
 def test_scores_that_are_not_finite_are_reported_first(score, tmp_path):
     score("--ignore", "kind")
     scoring = Scoring.model_validate_json((tmp_path / "out" / "scores.json").read_bytes())
-    text = Page(render_scores_page(scoring.model_copy(update={"not_finite": 3}))).text
+    faulty = Scores(scoring.model_copy(update={"not_finite": 3}), pd.DataFrame())
+    text = Page(render_scores_page(faulty)).text
     assert text.index("not finite for 3 inputs") < text.index("raised the alarm")

@@ -4,11 +4,12 @@ from vaeaudit.catalog.attack import AttackInfo
 from vaeaudit.catalog.registry import ATTACKS, CLEAN_METRICS, METRICS
 from vaeaudit.errors import InputError
 from vaeaudit.gate.policy import CLEAN, FigureKey, Tolerance
+from vaeaudit.result.applicable import code_metrics, main_metric
 from vaeaudit.result.record import Record
 
 
 def default_rules(baseline: Record, groups: int) -> tuple[tuple[FigureKey, Tolerance], ...]:
-    """Return rules on each attack's main metrics, and on Ω, output damage and clean quality.
+    """Return rules on each attack's main metric, and on the code, the output and clean quality.
 
     `groups` is the candidate's number of latent groups.
     """
@@ -19,9 +20,10 @@ def default_rules(baseline: Record, groups: int) -> tuple[tuple[FigureKey, Toler
         [a for a in ran if a.through == part] for part in ("encoder", "decoder", "detector")
     )
     damaging, damage = on_output or on_code or on_alarm, f"{baseline.likeness}_recon"
+    moved = code_metrics(baseline).moved
     keys = [
         *(key for attack in on_code for key in _main_figures(baseline, attack)),
-        *(FigureKey(attack.name, "omega") for attack in damaging if not on_code),
+        *(FigureKey(attack.name, moved) for attack in damaging if not on_code),
         *(FigureKey(attack.name, damage) for attack in damaging),
         *(key for attack in on_output + on_alarm for key in _main_figures(baseline, attack)),
         *(FigureKey(CLEAN, name) for name in CLEAN_METRICS if name in baseline.clean.figures),
@@ -35,22 +37,19 @@ def default_rules(baseline: Record, groups: int) -> tuple[tuple[FigureKey, Toler
     for attack in deep if has_lower_groups else ():
         # Lower groups can grow more sensitive while reconstructions improve. Only these two
         # measure their Ω. Neither searches for it, so they vary more with the seed.
-        rules.setdefault(FigureKey(attack.name, "omega"), {"by": "25%"})
-        rules[FigureKey(str(attack.control), "omega")] = {"by": "50%", "k_a": groups}
+        rules.setdefault(FigureKey(attack.name, moved), {"by": "25%"})
+        rules[FigureKey(str(attack.control), moved)] = {"by": "50%", "k_a": groups}
     return tuple((key, Tolerance.model_validate(terms)) for key, terms in rules.items())
 
 
 def _main_figures(record: Record, attack: AttackInfo) -> list[FigureKey]:
     measured = {name for s in record.summaries if s.attack == attack.name for name in s.figures}
-    names = [name for name in attack.main_metrics if name in measured]
-    if not names:
-        # The rule stays, and cannot pass. Of two measures of likeness, only one can apply.
-        names = [n for n in attack.main_metrics if n == f"{record.likeness}_recon"]
-        names = names or list(attack.main_metrics)
-    if unknown := [name for name in names if name not in METRICS]:
+    # If it was not measured, its rule stays and cannot pass.
+    names = [name] if (name := main_metric(record, attack)) else []
+    if name and name not in METRICS:
         raise InputError(
-            f"The {attack.name} attack is judged by {unknown[0]}, a metric that this vaeaudit "
-            "lacks. Use the vaeaudit that made the result, or write a policy with regress: rules."
+            f"The {attack.name} attack is judged by {name}, a metric that this vaeaudit lacks. "
+            "Use the vaeaudit that made the result, or write a policy with regress: rules."
         )
     # A main metric that is no attack's own applies to all of them.
     owned = {name for each in (ATTACKS | record.attacks).values() for name in each.main_metrics}

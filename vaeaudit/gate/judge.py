@@ -21,6 +21,7 @@ from vaeaudit.gate.policy import CLEAN, FigureKey, Limit, Policy, Tolerance
 from vaeaudit.gate.verdict import Outcome, Row, Verdict
 from vaeaudit.gate.wording import precise, setting
 from vaeaudit.result import Result
+from vaeaudit.result.applicable import stand_in
 from vaeaudit.result.comparable import require_comparable, require_same_detector
 from vaeaudit.result.record import Case, Record
 
@@ -89,8 +90,7 @@ def _rows(
         row = replace(blank, setting=where)
         evidence = evidence_of(result, key, case)
         if evidence.value is None:
-            absent = f"The result has no {key.name} there. Drop the rule, or measure it."
-            yield replace(row, reason=evidence.doubt or absent)
+            yield replace(row, reason=evidence.doubt or _why_not_measured(record, key))
         elif isinstance(terms, Limit):
             yield _against_limit(row, evidence.value, evidence.doubt, key, terms)
         elif baseline is None:
@@ -195,6 +195,12 @@ def _limit(terms: Limit | Tolerance) -> str:
         return f"{terms.absolute:g}" if terms.by is None else f"{100 * terms.by:g}%"
     bounds = {"≥": terms.min, "≤": terms.max}
     return ", ".join(f"{sign} {bound:g}" for sign, bound in bounds.items() if bound is not None)
+
+
+def _why_not_measured(record: Record, key: FigureKey) -> str:
+    if (other := stand_in(record, key.name)) != key.name:
+        return f"This kind of model has no {key.name}. Write a rule on {other} in its place."
+    return f"The result has no {key.name} there. Drop the rule, or measure it."
 
 
 def _why_not_run(record: Record, key: FigureKey) -> str:

@@ -1,5 +1,6 @@
 """report.html: one page that needs no network and runs no script."""
 
+from vaeaudit.gate.stored import stored_verdict
 from vaeaudit.gate.verdict import Verdict
 from vaeaudit.report.document import Facts
 from vaeaudit.report.formatting import number
@@ -18,7 +19,7 @@ from vaeaudit.result.record import Record
 
 
 def render_page(result: Result, verdict: Verdict | None = None) -> str:
-    record = result.record
+    record, verdict = result.record, verdict or stored_verdict(result)
     return render(
         "audit.html",
         record=record,

@@ -9,6 +9,7 @@ from vaeaudit.gate.wording import setting
 from vaeaudit.report.formatting import format_of, with_interval
 from vaeaudit.report.render.markdown import code_span, escaped
 from vaeaudit.result import Result
+from vaeaudit.result.applicable import code_metrics
 from vaeaudit.result.record import Figure, Record
 
 _MARKS = {Outcome.PASSED: "✅", Outcome.FAILED: "❌", Outcome.INCONCLUSIVE: "⚠️"}
@@ -51,9 +52,8 @@ def _figures(record: Record) -> Iterator[str]:
         f"Measured by vaeaudit on {counted(references, 'reference')} from {source}; weights "
         f"`{escaped(record.model.weights_sha256[:12])}`. Figures are means with 95% intervals."
     )
-    names = [
-        n for n, m in METRICS.items() if m.main and any(n in s.figures for s in record.summaries)
-    ]
+    main = (n for n, metric in METRICS.items() if metric.main or n == code_metrics(record).moved)
+    names = [name for name in main if any(name in s.figures for s in record.summaries)]
     yield _table(
         ("Attack", "Setting", *(METRICS[name].label for name in names)),
         (

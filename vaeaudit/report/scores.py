@@ -23,7 +23,7 @@ from vaeaudit.report.render.html import render
 from vaeaudit.report.render.terminal import print_sections
 from vaeaudit.report.sections.detection import detector_facts
 from vaeaudit.report.sections.overview import model_text
-from vaeaudit.result.scoring import Evaluation, Scoring
+from vaeaudit.result.scoring import Evaluation, Scores, Scoring
 
 
 def print_scores(scoring: Scoring, console: Console | None = None) -> None:
@@ -35,7 +35,8 @@ def print_scores(scoring: Scoring, console: Console | None = None) -> None:
     print_sections(sections, console)
 
 
-def render_scores_page(scoring: Scoring) -> str:
+def render_scores_page(scores: Scores) -> str:
+    scoring = scores.record
     opening = [*_warnings(scoring), _conclusion(scoring)]
     return render("scores.html", scoring=scoring, opening=opening, sections=_details(scoring))
 

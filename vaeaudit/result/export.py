@@ -67,6 +67,7 @@ JUNIT = Export(
     "a verdict that vaeaudit wrote",
     r'<\?xml [^>]*>\s*<testsuites [^>]*name="vaeaudit">.*</testsuites>\s*',
 )
+STORED_VERDICT = Export("a verdict that vaeaudit stored", r'\{\s*"vaeaudit_verdict":.*')
 MARKDOWN = Export(
     "a summary that vaeaudit wrote",
     r"## (\S+ Gate \w+\s|Robustness of ).*\nTo repeat the audit:\s+[^\n]*\s*"

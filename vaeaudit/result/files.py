@@ -53,7 +53,7 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     with _reading(folder / TENSORS):
         if hash_path(folder / TENSORS) != record.files.get(TENSORS):
             raise _changed(folder / TENSORS)
-    result = Result(record, table(SAMPLES), table(CURVES), tensors)
+    result = Result(record, table(SAMPLES), table(CURVES), tensors, folder.absolute())
     if record.format_version > 1:
         content(SUMMARY)
     elif wrong := next(format1.contradictions(result), None):

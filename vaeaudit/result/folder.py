@@ -16,7 +16,8 @@ CURVES = "curves.csv"
 SUMMARY = "summary.csv"
 TENSORS = "inputs.safetensors"
 REPORT_PAGE = "report.html"
-AUDIT_FILES = (REPORT, SAMPLES, CURVES, SUMMARY, TENSORS, REPORT_PAGE)
+VERDICT = "verdict.json"
+AUDIT_FILES = (REPORT, SAMPLES, CURVES, SUMMARY, TENSORS, REPORT_PAGE, VERDICT)
 _ANY_RESULT = (*AUDIT_FILES, "scores.json", "scores.csv", "scores.html")
 
 #: Where a run keeps its finished work until the result is whole and delivered.

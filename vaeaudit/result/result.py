@@ -11,7 +11,7 @@ import pandas as pd
 import safetensors.numpy
 
 from vaeaudit.common.hashing import hash_path
-from vaeaudit.common.text import spreadsheet_cell
+from vaeaudit.common.text import counted, spreadsheet_cell
 from vaeaudit.result.folder import (
     AUDIT_FILES,
     CURVES,
@@ -22,11 +22,12 @@ from vaeaudit.result.folder import (
     publish,
     require_free,
 )
+from vaeaudit.result.page import WithPage
 from vaeaudit.result.record import FORMAT_VERSION, Case, Record, Summary, checksum
 
 
-@dataclass(frozen=True)
-class Result:
+@dataclass(frozen=True, repr=False)
+class Result(WithPage):
     """The record (report.json), the two tables, and the stored inputs. See docs/results.md."""
 
     record: Record
@@ -36,6 +37,14 @@ class Result:
     curves: pd.DataFrame
     #: Returns the arrays of inputs.safetensors, which only pictures and baselines need.
     tensors: Callable[[], dict[str, np.ndarray]]
+    #: Where it was loaded from.
+    folder: Path | None = None
+    _drawn_by = "vaeaudit.report.html:render_page"
+
+    def __repr__(self) -> str:
+        record, rows = self.record, counted(len(self.samples), "row")
+        doubt = "" if record.conclusive else ", inconclusive"
+        return f"<Result of {record.model.name!r}: {', '.join(record.attacks)}; {rows}{doubt}>"
 
     @property
     def summary(self) -> pd.DataFrame:

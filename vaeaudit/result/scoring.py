@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from vaeaudit.common.text import spreadsheet_cell
+from vaeaudit.common.text import counted, spreadsheet_cell
 from vaeaudit.result.folder import publish, require_free
+from vaeaudit.result.page import WithPage
 from vaeaudit.result.record import (
     FORMAT_VERSION,
     DetectorInfo,
@@ -67,11 +68,17 @@ class Scoring(Part):
     highest: list[tuple[str, float]]
 
 
-@dataclass(frozen=True)
-class Scores:
+@dataclass(frozen=True, repr=False)
+class Scores(WithPage):
     record: Scoring
     #: scores.csv: `source`, `score`, `anomalous`, and `label` if there are labels.
     table: pd.DataFrame
+    _drawn_by = "vaeaudit.report.scores:render_scores_page"
+
+    def __repr__(self) -> str:
+        record, inputs = self.record, counted(self.record.inputs, "input")
+        doubt = ", inconclusive" if record.not_finite else ""
+        return f"<Scores of {record.model.name!r}: {record.flagged:,} of {inputs} flagged{doubt}>"
 
     def save(self, folder: str | os.PathLike[str], *, checked: bool = False) -> Path:
         """Write scores.csv and scores.json to a new or empty folder, and return its path."""

@@ -12,17 +12,16 @@ def report(
     markdown: Annotated[Path | None, Option(help="Write the figures as Markdown.")] = None,
 ) -> None:
     """Print a stored result again, or export it."""
-    from vaeaudit.report.html import render_page
     from vaeaudit.report.markdown import result_markdown
     from vaeaudit.report.terminal import print_report
     from vaeaudit.result import load_result
-    from vaeaudit.result.export import MARKDOWN, PAGE
+    from vaeaudit.result.export import MARKDOWN
 
     if markdown:
         MARKDOWN.require_replaceable(markdown)
     stored = load_result(result)
     if html:
-        PAGE.write(html, render_page(stored))
+        stored.write_page(html)
     if markdown:
         MARKDOWN.write(markdown, result_markdown(stored))
     if not html and not markdown:

@@ -15,6 +15,7 @@ from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
 from vaeaudit.gate.judge import judge, require_real_inputs
 from vaeaudit.gate.policy import Policy
+from vaeaudit.gate.stored import store_verdict
 from vaeaudit.gate.verdict import Verdict
 from vaeaudit.result import Result
 from vaeaudit.result.comparable import require_current
@@ -106,12 +107,17 @@ def _present(
     from vaeaudit.report.markdown import result_markdown
     from vaeaudit.report.terminal import print_report
 
+    def write_page(verdict: Verdict | None) -> None:
+        if verdict:
+            store_verdict(verdict, result.record, folder)
+        PAGE.write(folder / REPORT_PAGE, render_page(result, verdict))
+
     try:
         verdict = judge(result, policy, baseline) if policy or baseline else None
     except InputError as refusal:
-        PAGE.write(folder / REPORT_PAGE, render_page(result, Verdict((), (str(refusal),))))
+        write_page(Verdict((), (str(refusal),)))
         raise
-    PAGE.write(folder / REPORT_PAGE, render_page(result, verdict))
+    write_page(verdict)
     print_report(result, gated=verdict is not None)
     if verdict:
         return deliver(verdict, result, chosen)

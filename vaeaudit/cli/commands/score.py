@@ -10,7 +10,6 @@ from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.options import InputOptions
 from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
-from vaeaudit.result.export import PAGE
 from vaeaudit.result.folder import require_free
 
 
@@ -27,13 +26,13 @@ def score(options: ScoreOptions) -> Exit:
 
     from vaeaudit.auditing import scoring
     from vaeaudit.cli.progress import shown_progress
-    from vaeaudit.report.scores import print_scores, render_scores_page
+    from vaeaudit.report.scores import print_scores
 
     adapter, settings = options.load(), options.given(DetectionSettings)
     with shown_progress() as progress:
         scores = scoring.score(adapter, options.data, options.test, progress=progress, **settings)
     folder = scores.save(options.out, checked=True)
     print_scores(scores.record)
-    PAGE.write(folder / "scores.html", render_scores_page(scores.record))
+    scores.write_page(folder / "scores.html")
     print(printable(f"The scores are in {folder}"), file=sys.stderr)
     return Exit.INCONCLUSIVE if scores.record.not_finite else Exit.DONE

@@ -17,6 +17,7 @@ from vaeaudit.gate.policy import CLEAN
 from vaeaudit.report.formatting import ALL_METRICS
 from vaeaudit.result import Result, load_result
 from vaeaudit.result import comparable as baseline
+from vaeaudit.result.applicable import code_metrics
 from vaeaudit.result.folder import REPORT
 from vaeaudit.result.record import Case, Estimate, Record
 
@@ -58,9 +59,10 @@ class Comparison:
                 f"Give from 2 to {MAX_RESULTS} results to compare. `vaeaudit report` shows one."
             )
         places = _numbers(x, len(paths)) if x else [None] * len(paths)
-        main = tuple(name for name, metric in ALL_METRICS.items() if metric.main)
-        entries = map(Entry, _names(paths), map(load_result, paths), places)
-        return cls(tuple(entries), _metrics(metrics) or main, printable(x_label))
+        entries = tuple(map(Entry, _names(paths), map(load_result, paths), places))
+        moved = {code_metrics(entry.record).moved for entry in entries}
+        main = tuple(name for name, metric in ALL_METRICS.items() if metric.main or name in moved)
+        return cls(entries, _metrics(metrics) or main, printable(x_label))
 
     @property
     def cases(self) -> list[Case]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from vaeaudit.catalog.registry import METRICS
 from vaeaudit.gate.wording import precise
 from vaeaudit.result import Result
+from vaeaudit.result.applicable import code_metrics, main_metric
 from vaeaudit.result.breaking import harm
 from vaeaudit.result.record import Case, Record, Summary
 
@@ -34,9 +35,14 @@ def worst_settings(result: Result) -> list[Summary]:
 
 def main_metrics(record: Record, summaries: list[Summary], of: str) -> list[str]:
     """Return the measured metrics that are main ones, in general or for these attacks."""
-    own = {name for s in summaries for name in record.attack(s.attack).main_metrics}
+    own = {main_metric(record, record.attack(s.attack)) for s in summaries}
     names = (n for n, metric in METRICS.items() if metric.of == of and (metric.main or n in own))
     return [name for name in names if any(name in s.estimates for s in summaries)]
+
+
+def code_figures(record: Record, summary: Summary) -> list[str]:
+    """Return the metrics that say in brief what became of the code."""
+    return [code_metrics(record).moved, *({"tokens_changed"} & summary.figures.keys())]
 
 
 def by_attack(summaries: Iterable[Summary]) -> dict[str, list[Summary]]:

@@ -6,6 +6,7 @@ from vaeaudit.report.formatting import format_of, interval
 from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.tables import MEDIAN, estimate_of, figure_rows, value_text
 from vaeaudit.result import Result
+from vaeaudit.result.applicable import code_metrics, has_posterior
 from vaeaudit.result.record import Record, Summary
 
 #: A mean Ω above this, or this many times its median, says little without other figures.
@@ -30,7 +31,7 @@ def damage(result: Result) -> Section:
             blocks.append(_one_setting(result, sweep[0]))
         else:
             blocks.append(Heading(cases.attack_name(record, sweep[0]), aim))
-            metrics = [*_likenesses(record, sweep), "omega"]
+            metrics = [*_likenesses(record, sweep), *cases.code_figures(record, sweep[0])]
             blocks.append(_sweep(result, sweep, metrics + _others(record, sweep, metrics)))
             if _omega_misleads(sweep):
                 metrics = [_OMEGA_MEDIAN, "omega_per_dim", "mean_shift", "omega_8bit"]
@@ -42,10 +43,10 @@ def damage(result: Result) -> Section:
 
 
 def _one_setting(result: Result, summary: Summary) -> Table:
-    metrics = ["omega"]
+    metrics = cases.code_figures(result.record, summary)
     if _omega_misleads([summary]):
         metrics += [_OMEGA_MEDIAN, "omega_per_dim", "mean_shift"]
-    metrics += _measured(["omega_8bit", "target_skl"], [summary])
+    metrics += _measured(["omega_8bit", code_metrics(result.record).to_target], [summary])
     metrics += _likenesses(result.record, [summary])
     control, others = result.control(summary), _others(result.record, [summary], metrics)
     rows = [
@@ -127,8 +128,12 @@ def _how_to_read(record: Record, shown: list[Summary]) -> str:
         else "RMSE is in standardised units and is 0 for identical inputs"
     )
     text = (
-        "Ω is how far the latent code moved (symmetric KL, 0 before an attack). "
-        f"{measure}: 'input' compares the attacked input with the clean one, and 'recon' their "
+        "Ω is how far the latent code moved (symmetric KL, 0 before an attack)."
+        if has_posterior(record)
+        else "Mean shift is how far the latent code moved, in units of the clean codes' spread."
+    )
+    text += (
+        f" {measure}: 'input' compares the attacked input with the clean one, and 'recon' their "
         "reconstructions."
     )
     if any(record.attack(summary.attack).targeted for summary in shown):

@@ -7,6 +7,7 @@ from vaeaudit.report.formatting import number
 from vaeaudit.report.sections import cases, curves
 from vaeaudit.report.sections.tables import estimate_of, figure_rows, value_text
 from vaeaudit.result import Result
+from vaeaudit.result.applicable import code_metrics
 from vaeaudit.result.record import DetectorInfo, Summary
 
 _COLUMNS = {
@@ -32,7 +33,7 @@ def detection(result: Result, *, brief: bool) -> Section:
     ordinary, concealing = cases.by_inputs(record, shown)
     blocks: list[Block] = [Facts(detector_facts(record.detector))]
     if ordinary:
-        blocks.append(_table(result, ordinary, "undetected_omega"))
+        blocks.append(_table(result, ordinary, code_metrics(record).undetected))
     for attack, sweep in cases.by_attack(concealing).items():
         blocks.append(Heading(cases.attack_name(record, sweep[0]), record.attack(attack).aim))
         blocks.append(_table(result, sweep, "msssim_input"))

@@ -14,6 +14,7 @@ from vaeaudit.report.formatting import format_of, number
 from vaeaudit.report.pens import INPUTS, pen_of
 from vaeaudit.report.sections import cases, features
 from vaeaudit.result import Result
+from vaeaudit.result.applicable import code_metrics
 from vaeaudit.result.breaking import broken_rows
 from vaeaudit.result.record import Summary
 
@@ -81,10 +82,10 @@ def _example(result: Result, rank: str, index: int) -> Example:
         record.inputs[int(row[role])] for role in ("reference", "target") if pd.notna(row[role])
     ]
     names = [info.name + (f" (label {info.label})" if info.label else "") for info in named]
-    metrics = ["omega", *(f"{record.likeness}_{of}" for of in ("input", "recon", "target"))]
+    likenesses = (f"{record.likeness}_{of}" for of in ("input", "recon", "target"))
     figures = [
         f"{METRICS[metric].label} {format_of(metric)(row[metric])}"
-        for metric in [*metrics, "anomaly_rise"]
+        for metric in [code_metrics(record).moved, *likenesses, "anomaly_rise"]
         if pd.notna(row.get(metric))
     ]
     if pd.notna(row.get("detected")):

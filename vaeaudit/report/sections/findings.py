@@ -131,8 +131,8 @@ def _sentence(result: Result, summary: Summary) -> str:
     by_chance = broken(result, control, summary).sum() if control else 0
     text = f"{name}: broke {hit.sum()} of {len(hit)}"
     text += f" (noise alone: {by_chance})" if by_chance else ""
-    text += f"; Ω {number(cases.mean_of(summary, 'omega'))}"
-    text += f"; {METRICS[metric].label} {write(cases.mean_of(summary, metric))}"
+    for each in (*cases.code_figures(record, summary), metric):
+        text += f"; {METRICS[each].label} {format_of(each)(cases.mean_of(summary, each))}"
     if summary.k_a < len(record.model.latents):
         text += f" ({write(cases.mean_of(summary, f'{metric}_full'))} with all groups)"
     if "detected" in summary.figures:

@@ -8,6 +8,7 @@ from vaeaudit.report.document import Block, Chart, Charts, Line, Paragraph, Row,
 from vaeaudit.report.pens import pen_of
 from vaeaudit.report.sections import cases
 from vaeaudit.result import Result
+from vaeaudit.result.applicable import code_metrics
 from vaeaudit.result.breaking import smallest_radii
 from vaeaudit.result.record import Record, Summary
 
@@ -76,7 +77,7 @@ def _charts(record: Record) -> list[Chart]:
     recon = f"{record.likeness}_recon"
     meanings = {
         recon: f"{METRICS[recon].worse} means fooled",
-        "omega": "how far the code moved",
+        code_metrics(record).moved: "how far the code moved",
         "detected": "share that raises the alarm",
     }
     groups: dict[tuple[bool, int], list[list[Summary]]] = {}
