@@ -29,7 +29,7 @@ def foreign(main_metric):
     """Return a real result with `unsupervised` called `jolt`, and `mean_shift` `wobble`."""
     result = load_result(Path(__file__).with_name("result_v011"))
     text = result.record.model_dump_json().replace("unsupervised", "jolt")
-    record = Record.model_validate_json(text.replace("mean_shift", "wobble"))
+    record = Record.model_validate_json(text.replace('"mean_shift":', '"wobble":'))
     jolt = record.attacks["jolt"].model_copy(update={"main_metrics": (main_metric,)})
     samples, curves = (
         table.replace({"attack": {"unsupervised": "jolt"}}).rename(columns={"mean_shift": "wobble"})

@@ -42,7 +42,7 @@ def percent(share: float | None) -> str:
 
 def format_of(metric: str) -> Format:
     kind = ALL_METRICS[metric].kind if metric in ALL_METRICS else "amount"
-    return {"rate": percent, "similarity": similarity}.get(kind, number)
+    return {"rate": percent, "share": percent, "similarity": similarity}.get(kind, number)
 
 
 def interval(estimate: Estimate | None, write: Format = number) -> str:

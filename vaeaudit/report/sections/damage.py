@@ -113,7 +113,8 @@ def _before(summary: Summary, metric: str, *, is_change: bool = False) -> str:
     """`is_change` says that the metric compares with the reference, so that its start is known."""
     if f"{metric}_before" in METRICS:
         return value_text(summary, f"{metric}_before")
-    unchanged = METRICS[metric.removesuffix(MEDIAN)].kind == "similarity"
+    known = METRICS[metric.removesuffix(MEDIAN)]
+    unchanged = known.kind == "similarity" and known.worse != "high"
     return format_of(metric)(float(unchanged)) if is_change else ""
 
 
