@@ -17,6 +17,7 @@ import torch
 
 import vaeaudit
 from vaeaudit.auditing.summary import Sampling, derived, spread_range, summarise
+from vaeaudit.catalog.metric import Terms
 from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.cli.demo import IMAGES, MODEL
 from vaeaudit.detection.curves import separation
@@ -62,7 +63,7 @@ class Population:
         for summary in result.record.summaries:
             rows = result.rows(summary).fillna({"target": -1})
             if not ATTACKS[summary.attack].evades_alarm:
-                rows = rows.assign(**derived(rows, self.threshold))
+                rows = rows.assign(**derived(rows, Terms(ATTACKS["supervised"], self.threshold)))
             table = rows[
                 ["anomaly_score", "anomaly_score_before", *rows.columns.intersection(FIGURES)]
             ]
@@ -101,7 +102,11 @@ class Population:
             rows = rows.assign(reference=reference, target=target, counted=True)
             rows["mean_shift"] /= spread
             if not ATTACKS[case.attack].evades_alarm:
-                rows = rows.assign(**derived(rows, threshold_at(calibration, FALSE_ALARM)))
+                rows = rows.assign(
+                    **derived(
+                        rows, Terms(ATTACKS["supervised"], threshold_at(calibration, FALSE_ALARM))
+                    )
+                )
             yield case, rows, sampling, normal
 
 

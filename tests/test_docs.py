@@ -29,7 +29,7 @@ from tests.models import LinearVAE, TwoGroupVAE
 from vaeaudit.adapters import registry
 from vaeaudit.adapters.registry import load_adapter
 from vaeaudit.catalog.command import command_line
-from vaeaudit.cli import commands
+from vaeaudit.cli import flags as cli_flags
 from vaeaudit.cli.demo import IMAGES
 from vaeaudit.gate.policy import load_policy
 
@@ -177,14 +177,14 @@ class Reader:
 
 def assert_parses(cli, words):
     """Have the program check the flags and their values, and stop before it acts on them."""
-    validated, accepted = commands.validated, []
+    validated, accepted = cli_flags.validated, []
 
     def stop(kind, given):
         accepted.append(validated(kind, given))
         raise vaeaudit.InputError("Parsed.")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(commands, "validated", stop)
+        patch.setattr(cli_flags, "validated", stop)
         done = cli(*words)
     assert accepted or done.exit_code == 0, done.stderr
 

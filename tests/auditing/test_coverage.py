@@ -6,7 +6,8 @@ import pytest
 from scipy.stats import norm
 
 from vaeaudit.auditing.summary import Sampling, derived, figures, spread_range, summarise
-from vaeaudit.catalog.registry import METRICS
+from vaeaudit.catalog.metric import Terms
+from vaeaudit.catalog.registry import ATTACKS, METRICS
 from vaeaudit.detection.curves import separation
 from vaeaudit.detection.evaluation import evaluate
 from vaeaudit.result.record import Case
@@ -66,7 +67,9 @@ def test_the_detection_rate_allows_for_the_draw_that_set_the_threshold():
     def trial(random):
         calibration, (z, reference, target) = random.normal(size=99), crossed(random, 50, 10)
         rows = rows_of(reference, target, omega=1.0, anomaly_score=1.2 + z, anomaly_score_before=0)
-        rows = rows.assign(**derived(rows, threshold_at(calibration, 0.05)))
+        rows = rows.assign(
+            **derived(rows, Terms(ATTACKS["supervised"], threshold_at(calibration, 0.05)))
+        )
         sampling = Sampling(thresholds=threshold_range(calibration, 0.05))
         return summarise(CASE, rows, None, sampling).figures["detected"]
 
@@ -114,6 +117,8 @@ def test_the_areas_of_a_good_detector_on_few_anomalies(name):
 
 def test_detecting_every_row_does_not_prove_that_no_damage_goes_undetected():
     rows = rows_of(np.arange(10), omega=50.0, anomaly_score=9.0, anomaly_score_before=0.0)
-    found = summarise(CASE, rows.assign(**derived(rows, 1)), None).figures
+    found = summarise(
+        CASE, rows.assign(**derived(rows, Terms(ATTACKS["supervised"], 1))), None
+    ).figures
     assert found["undetected_omega"].high == pytest.approx(50 * (1 - found["detected"].low))
     assert found["detected"].low == pytest.approx(0.722, abs=1e-3)

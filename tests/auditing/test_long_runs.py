@@ -15,7 +15,7 @@ import pytest
 import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
 from vaeaudit.adapters.source_files import source_sha256
-from vaeaudit.cli import auditing
+from vaeaudit.cli.commands import run as run_command
 from vaeaudit.runtime import hardware
 from vaeaudit.runtime.store import Store, opened_store
 
@@ -169,7 +169,7 @@ def test_a_kill_while_the_files_are_moved_ends_in_a_whole_result(
 
 
 @pytest.mark.parametrize(
-    "step", [(auditing, "_present"), (auditing, "deliver"), (Store, "discard")]
+    "step", [(run_command, "_present"), (run_command, "deliver"), (Store, "discard")]
 )
 def test_a_stop_after_report_json_ends_in_page_and_verdict(cli, tmp_path, monkeypatch, step):
     def stop(*_, **__):

@@ -12,7 +12,7 @@ from torch.distributions import Bernoulli, Normal
 from torch.nn import functional
 
 import vaeaudit
-from vaeaudit.detection.readings import BernoulliReading
+from vaeaudit.model.readings import BernoulliReading
 
 QUICK = {"anomaly_samples": 8, "calibration": 128}
 with np.load(files("vaeaudit") / "demo" / "images.npz") as archive:

@@ -1,6 +1,5 @@
 """Import the class that `--adapter` names, and say where a user's code went wrong."""
 
-import hashlib
 import importlib
 import sys
 from pathlib import Path
@@ -12,9 +11,7 @@ from torch import nn
 from vaeaudit.common.validation import suggestion
 from vaeaudit.errors import AdapterError
 from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.failures import users_code
-
-_FILE_MODULE_PREFIX = "_vaeaudit_adapter_"
+from vaeaudit.runtime.user_code import FILE_MODULE_PREFIX, make_importable, run_file, users_code
 
 
 def import_adapter(spec: str) -> type[nn.Module]:
@@ -26,7 +23,7 @@ def import_adapter(spec: str) -> type[nn.Module]:
     # A Windows drive letter ends in a colon too.
     if not source or not all(part.isidentifier() for part in name.split(".")):
         source, name = spec, ""
-    module = _run_file(Path(source)) if source.lower().endswith(".py") else _import(source)
+    module = run_file(Path(source)) if source.lower().endswith(".py") else _import(source)
     classes = {
         key: value
         for key, value in vars(module).items()
@@ -62,28 +59,13 @@ def require_adapter_class(found: object, spec: str) -> type[Adapter]:
 def spec_of(adapter_class: type[nn.Module]) -> str:
     """Return the `file.py:Class` or `module:Class` that leads to `adapter_class`."""
     source = adapter_class.__module__
-    if source == "__main__" or source.startswith(_FILE_MODULE_PREFIX):
+    if source == "__main__" or source.startswith(FILE_MODULE_PREFIX):
         source = getattr(sys.modules.get(source), "__file__", source)
     return f"{source}:{adapter_class.__qualname__}"
 
 
-def _run_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise AdapterError(f"There is no adapter file {path}. Check the path.")
-    path = path.resolve()
-    # Its own name could be that of a module which is already imported.
-    module = ModuleType(_FILE_MODULE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12])
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    _make_importable(path.parent)
-    _make_importable(Path.cwd())
-    with users_code(f"Importing {path.name}"):
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
-
-
 def _import(name: str) -> ModuleType:
-    _make_importable(Path.cwd())
+    make_importable(Path.cwd())
     with users_code(f"Importing {name}"):
         try:
             return importlib.import_module(name)
@@ -93,14 +75,6 @@ def _import(name: str) -> ModuleType:
                     f"There is no module {name!r}. Install it, or give --adapter file.py:Class."
                 ) from error
             raise
-
-
-def _make_importable(folder: Path) -> None:
-    """Let an adapter import the model's code from `folder`."""
-    if str(folder) not in sys.path:
-        # Last, so that a stray file there cannot take the place of an installed package.
-        sys.path.append(str(folder))
-    importlib.invalidate_caches()
 
 
 def _is_module(value: object) -> TypeGuard[type[nn.Module]]:

@@ -21,7 +21,7 @@ from vaeaudit.adapters.weights import choosing, read_weights
 from vaeaudit.common.validation import suggestion
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.failures import users_code
+from vaeaudit.runtime.user_code import users_code
 
 GROUP = "vaeaudit.adapters"
 # Listed here and not in the package's metadata, which a bare copy on PYTHONPATH lacks.

@@ -21,9 +21,9 @@ from vaeaudit.data.space import valid_range
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.model.adapter import Adapter
 from vaeaudit.model.clean import CleanPass
-from vaeaudit.model.failures import describe_failure
 from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.model.setup import set_up
+from vaeaudit.runtime.user_code import describe_failure
 
 SHAPES = "shapes and types"
 #: Inputs are tried until they hold this many values, within these counts.

@@ -27,6 +27,7 @@ from vaeaudit.result.record import (
     ModelInfo,
     Record,
     StoredSettings,
+    Undefended,
 )
 
 #: A latent is active if its mean varies by more than this over inputs (Burda et al. 2016).
@@ -39,6 +40,7 @@ def assemble(
     model: ModelInfo,
     outcomes: list[CaseResult],
     command: str,
+    undefended: Undefended | None = None,
 ) -> Result:
     clean, detector, draw = auditor.clean, auditor.detector, auditor.draw
     rows = torch.arange(len(clean.inputs), device=clean.inputs.device)
@@ -80,6 +82,7 @@ def assemble(
             summarise(o.case, rows, o.auroc, o.sampling)
             for o, rows in zip(outcomes, tables, strict=True)
         ],
+        undefended=undefended,
         checks=_checks(auditor, outcomes),
         environment=environment(auditor.work.device, auditor.work.ranks.count),
         timings={

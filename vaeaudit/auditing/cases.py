@@ -1,5 +1,6 @@
 """Take the cases of an audit from search to rows, checks and curves."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from vaeaudit.auditing.latent_map import LatentMap
 from vaeaudit.auditing.summary import Sampling, derived, spread_range
+from vaeaudit.catalog.metric import Terms
 from vaeaudit.catalog.registry import ATTACKS, METRICS
 from vaeaudit.catalog.settings import Settings
 from vaeaudit.checks.search import search_checks
@@ -92,7 +94,11 @@ class Auditor:
             if self.detector:
                 self._detect(self.detector, result)
             threshold = self.detector.info.threshold if self.detector else None
-            result.scores = result.scores.assign(**derived(result.scores, threshold))
+            terms = Terms(task.attack, threshold, self.settings.broken_at or math.nan)
+            result.scores = scores = result.scores.assign(**derived(result.scores, terms))
+            if task.attack.minimises:
+                # The valid range may have held the change short, but it holds up to the cap.
+                scores["distance"] = scores["distance"].where(scores["broken"] == 1, case.radius)
         return result
 
     def _measured(self, search: MendedSearch, checks: list[CheckResult]) -> CaseResult:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from vaeaudit.auditing.originals import Original, read_originals
 from vaeaudit.catalog.command import command_line
 from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.catalog.settings import DataSettings, Settings
-from vaeaudit.common.hashing import hash_arrays
+from vaeaudit.common.hashing import hash_arrays, hash_path
 from vaeaudit.common.validation import validated
 from vaeaudit.data.draw import draw
 from vaeaudit.data.inputs import Draw
@@ -33,7 +33,7 @@ from vaeaudit.model.adapter import Adapter
 from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.model.setup import set_up
 from vaeaudit.result import Result, load_result
-from vaeaudit.result.record import SEARCH_VERSION, ModelInfo
+from vaeaudit.result.record import SEARCH_VERSION, ModelInfo, Undefended
 from vaeaudit.runtime.progress import Progress, ProgressTracker
 from vaeaudit.runtime.ranks import Ranks
 from vaeaudit.runtime.store import Fingerprint, Store, default_folder, opened_store, require_usable
@@ -124,6 +124,7 @@ class Job:
         with set_up(adapter, self.settings, self.ranks.device(self.settings.device)) as pipeline:
             settings = completed(self.settings, pipeline)
             drawn, originals = self._inputs(pipeline, settings)
+            pipeline.defend(drawn.space, drawn.references.values)
             model = describe_model(adapter, pipeline)
             fingerprint = _fingerprint(adapter, model, drawn, settings)
             if any(other != fingerprint for other in self.ranks.gather(fingerprint)):
@@ -196,7 +197,10 @@ class Job:
             raise
         outcomes = [auditor.run(case) for case in cases]
         command = self.command or self._as_command(model)
-        return assemble(auditor, originals, model, outcomes, command)
+        undefended = (
+            _undefended(pipeline, drawn, settings, model, work) if pipeline.defences else None
+        )
+        return assemble(auditor, originals, model, outcomes, command, undefended)
 
     def _as_command(self, model: ModelInfo) -> str:
         options = {"model": model.name, "adapter": model.adapter, **model.options}
@@ -204,6 +208,19 @@ class Job:
             if source is not None:
                 options[name] = str(source) if isinstance(source, str | Path) else name.upper()
         return command_line(options | self.settings.model_dump(exclude_unset=True))
+
+
+def _undefended(
+    pipeline: Pipeline, drawn: Draw, settings: Settings, model: ModelInfo, work: ResumableWork
+) -> Undefended:
+    """Audit the model again without its defences, to show what they cost and gain."""
+    with pipeline.undefended():
+        auditor = Auditor(pipeline, drawn, settings, replace(work, scope="undefended "))
+        if _any(settings, "needs_alarm"):
+            auditor.calibrate()
+        outcomes = [auditor.run(case) for case in cases_of(settings, pipeline.groups)]
+        record = assemble(auditor, [], model, outcomes, "").record
+    return Undefended(clean=record.clean, summaries=record.summaries, conclusive=record.conclusive)
 
 
 def _any(settings: Settings, trait: str) -> bool:
@@ -235,6 +252,9 @@ def _fingerprint(
         "vaeaudit's version": [__version__, SEARCH_VERSION],
         "model": [model.weights_sha256, model.file_sha256, model.options],
         "adapter source": source_sha256(adapter),
+        "defence source": [
+            hash_path(Path(d.rpartition(":")[0])) for d in settings.defence if ".py:" in d.lower()
+        ],
         "data": hash_arrays({name: values.numpy() for name, values in tensors.items()}),
         **settings.model_dump(mode="json", exclude=Settings.names_where(local=True)),
     }

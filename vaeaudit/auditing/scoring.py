@@ -13,11 +13,12 @@ from torch import nn
 from vaeaudit.adapters.identity import describe_model
 from vaeaudit.adapters.plain import fitted, with_conventions
 from vaeaudit.catalog.settings import DetectionSettings
+from vaeaudit.common.text import counted
 from vaeaudit.common.validation import validated
 from vaeaudit.data.dataset import Dataset
 from vaeaudit.data.normal import Normality
 from vaeaudit.data.sets import open_sets
-from vaeaudit.data.source import counted, listed
+from vaeaudit.data.source import listed
 from vaeaudit.detection.detector import calibrated
 from vaeaudit.detection.evaluation import evaluate, histogram
 from vaeaudit.detection.scores import AnomalyScore
@@ -74,6 +75,7 @@ def score(
             if normal and len(rows)
             else tested.take(range(min(len(tested), 256)))
         )
+        pipeline.defend(tested.space, some.values)
         scale = tested.space.scale.to(pipeline.device)
         scorer = AnomalyScore.chosen(pipeline, chosen, scale, some, ResumableWork(pipeline.device))
         # Too few calibration inputs are refused before they are scored.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from vaeaudit.catalog.metric import Metric
+from vaeaudit.catalog.metric import Metric, Terms
 from vaeaudit.catalog.registry import ATTACKS, METRICS
 from vaeaudit.result.record import Case, Estimate, Figure, Summary
 from vaeaudit.stats.intervals import (
@@ -14,6 +14,7 @@ from vaeaudit.stats.intervals import (
     Design,
     Interval,
     mean_interval,
+    median_interval,
     rate_interval,
 )
 
@@ -48,15 +49,18 @@ def spread_range(means: np.ndarray, design: Design) -> tuple[float, float] | Non
     return (low / variance) ** 0.5, (high / variance) ** 0.5
 
 
-def derived(rows: pd.DataFrame, threshold: float | None) -> dict[str, pd.Series]:
-    """Return the columns that follow from the measured ones and the detector's threshold."""
-    scored = "anomaly_score" in rows
-    found = {
-        name: metric.derive(rows, threshold)
-        for name, metric in METRICS.items()
-        if metric.derive and (scored or metric.of != "detector")
-    }
-    return {name: column for name, column in found.items() if column is not None}
+def derived(rows: pd.DataFrame, terms: Terms) -> dict[str, pd.Series]:
+    """Return the columns that follow from the measured ones."""
+    columns: dict[str, pd.Series] = {}
+    for name, metric in METRICS.items():
+        applies = metric.derive and (metric.of != "detector" or "anomaly_score" in rows)
+        if (
+            applies
+            and metric.derive
+            and (column := metric.derive(rows.assign(**columns), terms)) is not None
+        ):
+            columns[name] = column
+    return columns
 
 
 def figures(
@@ -101,6 +105,14 @@ def summarise(
 def _case_figures(case: Case, rows: pd.DataFrame, sampling: Sampling) -> dict[str, Figure]:
     """Return the figures of `rows`, allowing for the errors that all of them share."""
     found = figures(rows, sampling.design_of(rows), METRICS)
+    anys = {name: m for name, m in METRICS.items() if m.any_per_reference and name in rows}
+    by_reference = rows.groupby("reference")[list(anys)].max()
+    found |= figures(by_reference, sampling.design(by_reference.index.to_numpy(dtype=int)), anys)
+    if ATTACKS[case.attack].minimises and "distance" in found:
+        distances = rows["distance"].dropna().to_numpy()
+        low, high = median_interval(distances)
+        update = {"median_low": low, "median_high": high, "worst": distances.min()}
+        found["distance"] = found["distance"].model_copy(update=update)
 
     def widen(name: str, *ends: float) -> None:
         if figure := found.get(name):
@@ -108,15 +120,18 @@ def _case_figures(case: Case, rows: pd.DataFrame, sampling: Sampling) -> dict[st
             _, low, high = interval.widened(*ends, bounds=METRICS[name].bounds)
             found[name] = figure.model_copy(update={"low": low, "high": high})
 
-    if sampling.spread and "mean_shift" in found:
-        widen("mean_shift", *(found["mean_shift"].mean / factor for factor in sampling.spread))
+    for name in {"mean_shift", "undetected_shift"} & set(found):
+        if sampling.spread:
+            widen(name, *(found[name].mean / factor for factor in sampling.spread))
     for undetected, whole in (("undetected_omega", "omega"), ("undetected_shift", "mean_shift")):
         if undetected in found and found["detected"].mean == 1:
             # That every row was detected does not show that every other would be.
             widen(undetected, found[whole].mean * (1 - (found["detected"].low or 0)))
     if sampling.thresholds and not ATTACKS[case.attack].evades_alarm:
-        lower, higher = (derived(rows, threshold) for threshold in sampling.thresholds)
-        for name in lower:
+        lower, higher = (
+            derived(rows, Terms(ATTACKS[case.attack], at)) for at in sampling.thresholds
+        )
+        for name in (name for name in lower if METRICS[name].of == "detector"):
             widen(name, lower[name].mean(), higher[name].mean())
     return found
 

@@ -28,6 +28,8 @@ class AttackInfo(BaseModel):
     on_anomalies: bool = False
     #: It succeeds only where the alarm stays silent, and so settles just under the threshold.
     evades_alarm: bool = False
+    #: It seeks the smallest change that succeeds. Its case's radius is the cap, and has no control.
+    minimises: bool = False
     #: It uses every latent group, whatever --k-a says.
     all_groups: bool = False
     #: What its gradient goes through.
@@ -58,6 +60,10 @@ class Attack(AttackInfo):
     schedule: Callable[..., Any] | None = None
     #: (task, rows) -> the best points, as a `Found`. Default: one climb from the reference.
     find: Callable[..., Any] | None = None
+    #: If it minimises: (task, rows) -> the gain that it must reach,
+    goal: Callable[..., Any] | None = None
+    #: and (task, x, rows) -> how far the judge finds it to have got, which is 1 at success.
+    progress: Callable[..., Any] | None = None
 
     @property
     def info(self) -> AttackInfo:

@@ -13,6 +13,9 @@ from vaeaudit.catalog.registry import ATTACKS
 MAX_INPUTS = 100_000
 MAX_STEPS = 100_000
 MAX_RADIUS = 1e9
+#: The largest number that each built-in defence takes, and whether that must be whole.
+_DEFENCES = {"jpeg": (100, True), "bits": (16, True), "hmc": (1000, True)}
+_DEFENCES |= {"blur": (100, False), "noise": (1000, False)}
 
 
 def _listed(value: Any) -> Any:
@@ -67,6 +70,23 @@ def _ranges(value: Any) -> Any:
             raise ValueError("write each range as feature=low:high")
         ranges[name.strip() or "*"] = [limit.strip() or None for limit in limits.split(":")]
     return ranges
+
+
+def _defences(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(_defence(name) for name in names if name.lower() != "none")
+
+
+def _defence(name: str) -> str:
+    kind, _, argument = name.rpartition(":")
+    if kind.lower().endswith(".py") and argument.isidentifier():
+        return name
+    kind = kind.strip().lower()
+    if kind not in _DEFENCES:
+        raise ValueError("write jpeg:75, blur:1, bits:5, noise:0.05, hmc:10 or file.py:function")
+    number, (most, whole) = _fraction(argument), _DEFENCES[kind]
+    if not 0 < number <= most or (whole and number % 1):
+        raise ValueError(f"{kind} takes a {'whole ' * whole}number above 0, up to {most:g}")
+    return f"{kind}:{number:.9g}"
 
 
 def attacks_that(trait: str) -> tuple[str, ...]:
@@ -134,6 +154,11 @@ class ScoreSettings(DataSettings):
         Annotated[int, Field(ge=0, le=MAX_INPUTS)] | None,
         _OfInputs(DETECTOR, "N", "Inputs that set the threshold. Default: by model size."),
     ] = None
+    defence: Annotated[
+        Names,
+        AfterValidator(_defences),
+        Option(AUDITED, "A,B", "jpeg:Q, blur:σ, bits:N, noise:σ, hmc:STEPS or file.py:function."),
+    ] = ()
     seed: Annotated[Seed, _OfInputs(AUDITED, "N", "Chooses the inputs and the scores' noise.")] = 0
     device: Annotated[str, Option(MACHINE, "NAME", "cpu, cuda or cuda:N.", local=True)] = "auto"
     batch_size: Annotated[
@@ -166,6 +191,18 @@ class Settings(ScoreSettings):
     radius: Annotated[
         Annotated[tuple[Radius, ...], _LISTED, AfterValidator(_ascending)] | None,
         Option(THREAT, "R,S", "Budgets. Default: l2 1 (more on large inputs), linf 8/255."),
+    ] = None
+    cap: Annotated[
+        Annotated[Radius, Field(gt=0)] | None,
+        Option(THREAT, "R", "Largest change to try for the smallest. Default: --radius, if given."),
+    ] = None
+    broken_at: Annotated[
+        Annotated[Number, Field(gt=0)] | None,
+        Option(THREAT, "X", "Broken is an MS-SSIM under this (0.8), or an RMSE over it (0.5)."),
+    ] = None
+    distance: Annotated[
+        Annotated[Literal["skl", "mean"], _ANY_CASE] | None,
+        Option(THREAT, "NAME", "What latent attacks climb. Default: the adapter's, or skl."),
     ] = None
     k_a: Annotated[
         Annotated[tuple[int, ...], _LISTED, AfterValidator(_ascending)] | None,

@@ -33,6 +33,8 @@ class StepSchedule:
     rivals: int = 1
     #: After so many steps, and at each doubling of them, the weaker half of the rivals stops.
     first_heat: int = 4
+    #: The gain is drawn afresh at each step, so the last point counts, and not the luckiest.
+    noisy: bool = False
 
 
 # Schedules
@@ -51,7 +53,11 @@ AWAY_SHARP = StepSchedule(0.3, 0.8, 30, annealing=40, tolerance=0.01)
 OUTPUT_SHARP = StepSchedule(0.9, 0.8, 40, annealing=90, momentum=0.6, tolerance=0.005)
 #: The race among starts on a sharp posterior. Dropping starts sooner loses the best ones.
 OPENING_SHARP = StepSchedule(0.7, 0.85, 60, momentum=0.7, tolerance=0, first_heat=8)
-#: Through a quantiser, a step must be long enough to change tokens for most of the search.
+#: For the smallest change, a start counts for less, since the radius leads the way.
+SMALLEST = StepSchedule(2.5, 0.7, 6, momentum=0.4, sideways=0.5, tolerance=0.003, first_heat=3)
+#: Momentum and a step that ends short average out a random defence.
+NOISY = StepSchedule(1, annealing=100, momentum=0.6, tolerance=0, first_heat=16, noisy=True)
+#: Through a quantiser or a filter, steps must stay long enough to change tokens.
 STEPPED = StepSchedule(1, annealing=100, momentum=0.5, tolerance=0.01, promise=0, first_heat=16)
 #: A lent slope is only roughly right, so the step must not shrink at each loss.
 BRIDGED = StepSchedule(annealing=30, momentum=0.7, tolerance=0.01, promise=0, first_heat=8)
@@ -96,6 +102,25 @@ SHARP_OPENING_STEPS = 30
 TEMPER = 0.2
 #: Steps on the squared change, which lead out of the flat top of MS-SSIM.
 OUTPUT_OPENING_STEPS = 3
+
+# The smallest change
+
+#: The cap, in default radii: far beyond where a change is plain to see.
+CAP = 16
+#: The gain is taken to grow with a power of the radius in this range: it is 2 near the reference.
+POWERS = (0.5, 3.0)
+#: The logarithm of the largest factor on the radius in one step, beyond which that law is no guide.
+LONGEST_RESIZE = 0.7
+#: An estimate counts as this share of its own logarithmic distance worse, or luck would lead.
+DOUBT = 0.3
+#: The judge's last passes aim this share past the goal, well above rounding, by this power.
+EDGE_MARGIN, EDGE_POWER, EDGE_ATTEMPTS = 1e-3, 1.3, 12
+
+# Against defences
+
+#: Draws of a random defence behind each gradient, and behind each value, where they are fixed so
+#: that two points are compared on the same luck.
+GRADIENT_DRAWS, VALUE_DRAWS = 4, 8
 
 # Against the detector
 

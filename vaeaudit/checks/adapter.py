@@ -11,7 +11,7 @@ from vaeaudit.checks.search import hidden_slopes
 from vaeaudit.checks.trial import NotChecked, Trial, member_behind
 from vaeaudit.data.inputs import Inputs
 from vaeaudit.model.clean import CleanPass
-from vaeaudit.model.failures import describe_failure
+from vaeaudit.runtime.user_code import describe_failure
 from vaeaudit.runtime.work import ResumableWork
 from vaeaudit.search.context import SearchContext
 from vaeaudit.search.mending import MendedSearch

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from vaeaudit.checks.trial import NotChecked, Trial, member_behind
-from vaeaudit.model.failures import describe_failure
 from vaeaudit.model.similarity import squared_error
+from vaeaudit.runtime.user_code import describe_failure
 
 #: Share of an output's largest value that two float32 runs of one batch may differ by, and two
 #: runs in batches of different sizes, for which torch picks different kernels.

@@ -101,7 +101,8 @@ CHECKS: dict[str, tuple[Callable[[Evidence], Finding], bool]] = {
 
 
 def search_checks(evidence: Evidence, case: Case, *, on_encoder: bool) -> Iterator[CheckResult]:
-    for name, (test, spreads) in CHECKS.items():
+    # Without leads nothing was mended: no row needed any change.
+    for name, (test, spreads) in CHECKS.items() if evidence.leads else ():
         status, detail = test(evidence)
         covers_all = status == "failed" and spreads and on_encoder
         yield CheckResult(

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from vaeaudit.catalog.settings import DataSettings
+from vaeaudit.common.text import counted
 from vaeaudit.data.conditions import class_conditions, column_conditions
 from vaeaudit.data.inputs import Inputs, Space
 from vaeaudit.data.prepare import Preparation
 from vaeaudit.data.readers.registry import open_source
-from vaeaudit.data.source import Request, Source, chunks, counted, spelled_name
+from vaeaudit.data.source import Request, Source, chunks, spelled_name
 from vaeaudit.data.space import feature_range, feature_space, image_space, within
 from vaeaudit.data.spec import InputSpec
 from vaeaudit.data.tables.columns import positions, require_column

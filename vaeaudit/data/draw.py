@@ -8,11 +8,11 @@ import numpy as np
 
 from vaeaudit.catalog.settings import ScoreSettings
 from vaeaudit.common.hashing import hash_array
+from vaeaudit.common.text import counted
 from vaeaudit.data.dataset import Dataset, require_applicable
 from vaeaudit.data.generated import NAME, generate, generated_space
 from vaeaudit.data.inputs import Draw, Inputs
 from vaeaudit.data.sets import open_sets
-from vaeaudit.data.source import counted
 from vaeaudit.data.spec import InputSpec
 from vaeaudit.data.tables.rows import Windows
 from vaeaudit.errors import InputError

@@ -66,6 +66,12 @@ class Space:
     #: Names along the first axis of an input that is not an image.
     features: list[str] | None
 
+    def to(self, device: torch.device) -> "Space":
+        low, high, scale, frozen = (
+            t.to(device) for t in (self.low, self.high, self.scale, self.frozen)
+        )
+        return Space(low, high, scale, frozen, self.features)
+
 
 @dataclass(frozen=True)
 class Draw:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from vaeaudit.catalog.settings import DataSettings
+from vaeaudit.common.text import counted
 from vaeaudit.data.dataset import (
     Dataset,
     labels_are_classes,
@@ -17,7 +18,7 @@ from vaeaudit.data.dataset import (
 from vaeaudit.data.inputs import Space
 from vaeaudit.data.labels import Labels
 from vaeaudit.data.normal import Normality, normality
-from vaeaudit.data.source import chunks, counted, listed
+from vaeaudit.data.source import chunks, listed
 from vaeaudit.data.spec import InputSpec
 from vaeaudit.errors import InputError
 

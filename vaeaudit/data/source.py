@@ -127,11 +127,6 @@ def spelled_name(name: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
-def counted(count: int, noun: str) -> str:
-    """Return `3 files` or `1 file`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def listed(names: Sequence[str], most: int = 8) -> str:
     """Quote the first few of `names`."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from vaeaudit.detection.readings import BernoulliReading
 from vaeaudit.model.pipeline import Pipeline
+from vaeaudit.model.readings import BernoulliReading
 from vaeaudit.runtime.batching import Batches, Columns, flat
 from vaeaudit.runtime.randomness import generator_for
 

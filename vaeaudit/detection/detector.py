@@ -32,6 +32,8 @@ class SurrogateDetector:
     spread: float
     #: For its gradients.
     batches: Batches
+    #: For the judge alone.
+    real: "Detector"
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Detector:
             + tuning.MARGIN_OF_FALL * (careful - threshold).nan_to_num(0, 0, 0).clamp(0, spread)
         )
         batches = pipeline.batches(pipeline.footprint.model * samples)
-        return SurrogateDetector(cheap, rough, threshold + error - margin, spread, batches)
+        return SurrogateDetector(cheap, rough, threshold + error - margin, spread, batches, self)
 
 
 def calibrated(score: AnomalyScore, settings: ScoreSettings, normal: np.ndarray) -> DetectorInfo:

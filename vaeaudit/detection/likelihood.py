@@ -8,8 +8,8 @@ from torch import Tensor
 
 from vaeaudit.data.space import valid_range
 from vaeaudit.detection.balance import Balance, balance
-from vaeaudit.detection.readings import BernoulliReading
 from vaeaudit.model.pipeline import Pipeline
+from vaeaudit.model.readings import BernoulliReading
 from vaeaudit.runtime.batching import Batches, Columns, flat
 
 #: How far from 1 the weight of a loss may be, as a factor. The other's is then over 2 away.
@@ -38,12 +38,6 @@ class Finding(IntEnum):
     UNPROVED = 4
 
 
-def unit_range(pipeline: Pipeline) -> BernoulliReading:
-    """Return the Bernoulli on the adapter's bounds, with 0 and 1 for those that are open."""
-    low, high = (limit.to(pipeline.device) for limit in valid_range(pipeline.spec))
-    return BernoulliReading(low.nan_to_num(neginf=0.0), high.nan_to_num(posinf=1.0))
-
-
 def fits_in(unit: BernoulliReading, values: Tensor) -> bool:
     return not ((unit.share(values) - 0.5).abs() > 0.5 + _ROUNDING).any()
 
@@ -51,7 +45,7 @@ def fits_in(unit: BernoulliReading, values: Tensor) -> bool:
 def weighed(pipeline: Pipeline, x: Tensor, y: Tensor, batches: Batches) -> Columns:
     """Return one row: the `finding` on the normal inputs `x`, whether to read the decoder as
     `bernoulli`, and the `weights` of both losses (NaN if they were not measured)."""
-    unit = unit_range(pipeline)
+    unit = pipeline.unit_range
     mean = batches.map(lambda part: pipeline.infer(x[part], y=y[part]).reconstruction(), len(x))
     p, wanted = flat(unit.share(mean)), flat(unit.share(x))
     cut_off = ((p <= 0) | (p >= 1)) & ((wanted - 0.5).abs() < 0.5 - _INSIDE)

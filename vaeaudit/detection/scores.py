@@ -12,11 +12,10 @@ from torch import Tensor
 
 from vaeaudit.catalog.settings import ScoreSettings
 from vaeaudit.data.inputs import Inputs
-from vaeaudit.detection.readings import GaussianReading
 from vaeaudit.detection.settle import Settled, settle
 from vaeaudit.errors import InputError
 from vaeaudit.model.pipeline import Pipeline
-from vaeaudit.model.similarity import squared_error
+from vaeaudit.model.readings import GaussianReading
 from vaeaudit.runtime.batching import Batches
 from vaeaudit.runtime.randomness import generator_for
 from vaeaudit.runtime.work import ResumableWork
@@ -61,7 +60,8 @@ class AnomalyScore:
         batches = pipeline.batches(pipeline.footprint.model, gradients=False)
         settings = settings.model_copy(update={"score": pipeline.score_name(settings)})
         x, y = normal.values.to(pipeline.device), normal.y.to(pipeline.device)
-        likelihood = settle(pipeline, settings, scale, x, y, work)
+        with pipeline.undefended():
+            likelihood = settle(pipeline, settings, scale, x, y, work)
         score = cls(pipeline, samples, settings.seed, batches, settings.score, scale, likelihood)
         if (
             not pipeline.may_use_bfloat16
@@ -89,7 +89,9 @@ class AnomalyScore:
             costs = self._costs(x, y, (0,), analytic=False)[:, :, 0]
             return math.log(self.samples) - torch.logsumexp(-costs, dim=1)
         if self.name == "reconstruction":
-            return self.batches.map(lambda part: self._squared_error(x[part], y[part]), len(x))
+            return self.batches.map(
+                lambda part: pipeline.reconstruction_error(x[part], y[part], self.scale), len(x)
+            )
         if self.name == "adapter":
             return self.batches.map(lambda part: pipeline.own_score(x[part], y[part]), len(x))
         skip = 0 if self.name == "elbo" else int(self.name.removeprefix("skip-"))
@@ -118,9 +120,6 @@ class AnomalyScore:
         return work.rows(key, len(x), lambda rows: {"": self(x[rows], y[rows])}, piece=self.piece)[
             ""
         ]
-
-    def _squared_error(self, x: Tensor, y: Tensor) -> Tensor:
-        return squared_error(x, self.pipeline.infer(x, y=y).reconstruction(), self.scale)
 
     def _costs(self, x: Tensor, y: Tensor, skips: Sequence[int], *, analytic: bool) -> Tensor:
         how = self._noise, skips, self.likelihood.reading.log_prob, self.batches

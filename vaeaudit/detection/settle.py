@@ -6,10 +6,10 @@ from torch import Tensor
 
 from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.catalog.settings import ScoreSettings, Settings
-from vaeaudit.detection.likelihood import Finding, explained, fits_in, unit_range, weighed
-from vaeaudit.detection.readings import GaussianReading, Reading
+from vaeaudit.detection.likelihood import Finding, explained, fits_in, weighed
 from vaeaudit.errors import InputError
 from vaeaudit.model.pipeline import Pipeline
+from vaeaudit.model.readings import GaussianReading, Reading
 from vaeaudit.runtime.work import ResumableWork
 
 _REMEDY = (
@@ -46,7 +46,7 @@ def settle(
     ):
         unused = "--likelihood changes nothing here: no score reads a bare mean as a likelihood."
         return Settled(gaussian, notes=[unused] if settings.likelihood else [])
-    bernoulli = unit_range(pipeline)
+    bernoulli = pipeline.unit_range
     if settings.likelihood == "bernoulli" and not fits_in(bernoulli, normal):
         raise InputError(
             "--likelihood bernoulli needs inputs in [0, 1], or an adapter whose bounds say which "

@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING
 
-from vaeaudit.catalog.metric import Metric
+from vaeaudit.catalog.metric import Metric, Terms
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -12,15 +12,15 @@ if TYPE_CHECKING:
 _metric = partial(Metric, of="detector", main=False, order=60)
 
 
-def _above(column: str, rows: "DataFrame", threshold: float | None) -> "Series | None":
-    if threshold is None:
+def _above(column: str, rows: "DataFrame", terms: Terms) -> "Series | None":
+    if terms.threshold is None:
         return None
     # A score that is not finite is no evidence either way.
-    return (rows[column] > threshold).astype(float).where(rows[column].abs() < math.inf)
+    return (rows[column] > terms.threshold).astype(float).where(rows[column].abs() < math.inf)
 
 
-def _undetected(column: str, rows: "DataFrame", threshold: float | None) -> "Series | None":
-    detected = _above("anomaly_score", rows, threshold)
+def _undetected(column: str, rows: "DataFrame", terms: Terms) -> "Series | None":
+    detected = _above("anomaly_score", rows, terms)
     return None if detected is None or column not in rows else rows[column] * (1 - detected)
 
 

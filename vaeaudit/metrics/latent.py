@@ -44,8 +44,9 @@ METRICS = [
         "Tokens changed",
         "share of the tokens of x_a that differ from those of x_r",
         "high",
-        "similarity",
+        "share",
         lambda seen: seen.tokens_changed,
+        tolerance={"absolute": 0.05},
         order=10,
     ),
     _shift(

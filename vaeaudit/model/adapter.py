@@ -40,6 +40,10 @@ class Adapter(nn.Module):
     conditional: bool | None = None
     #: An optional method `quantise(h) -> (z, tokens)`, between a point code and `decode`.
     quantise: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
+    #: An optional method `defend(x) -> x`: a filter that every input meets, attacked ones too.
+    defend: Callable[[Tensor], Tensor] | None = None
+    #: The default of --distance. "mean" suits a posterior that is all but a point.
+    distance: str = "skl"
 
     @classmethod
     def recognises(cls, model: str) -> bool:

@@ -1,7 +1,7 @@
 """The model on inputs that nobody attacked, against which every attack is measured."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -56,7 +56,7 @@ class CleanPass:
         references, targets, anomalies = torch.arange(len(inputs)).to(inputs.device).split(counts)
         return cls(
             pipeline,
-            on_device(space, pipeline.device),
+            space.to(pipeline.device),
             inputs,
             y,
             references,
@@ -89,8 +89,3 @@ class CleanPass:
         """Map each value's black and white to 0 and 1, as MS-SSIM and 8-bit files have them."""
         low, high = self.space.low, self.space.high
         return (images - low) / self.space.scale if (high - low).isfinite().all() else images
-
-
-def on_device(space: Space, device: torch.device) -> Space:
-    tensors = {name: t.to(device) for name, t in vars(space).items() if isinstance(t, Tensor)}
-    return replace(space, **tensors)  # type: ignore[arg-type]

@@ -10,11 +10,11 @@ from torch.distributions import Distribution, Normal
 
 from vaeaudit.errors import AdapterError
 from vaeaudit.model.adapter import Adapter, descend
-from vaeaudit.model.failures import users_code
 from vaeaudit.model.passes import Inference
 from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.model.views import View
 from vaeaudit.runtime.hardware import require_memory
+from vaeaudit.runtime.user_code import users_code
 
 #: Above this many values an input, the trial batch holds one input and not two.
 _LARGE_INPUT = 3 * 128 * 128

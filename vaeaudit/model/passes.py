@@ -135,6 +135,16 @@ def drawn_costs(
     return (torch.cat(divergences) - flat(fit).float().sum(dim=1)).view(len(skips), count).T
 
 
+def log_joint(
+    adapter: Adapter, log_prob_of_mean: Callable[[Tensor, Tensor], Tensor], z: Tensor, x: Tensor
+) -> Tensor:
+    """Return log p(z) + log p(x|z) of a model with one group, shape (batch,)."""
+    top = adapter.top(len(z))
+    output = _decoded(adapter, adapter.advance(0, top, z))
+    fit = log_prob_of_mean(output, x) if isinstance(output, Tensor) else output.log_prob(x)
+    return flat(fit).float().sum(dim=1) + flat(adapter.group_prior(0, top).log_prob(z)).sum(dim=1)
+
+
 def _drawn(
     adapter: Adapter, group: int, state: Tensor, posterior: Normal, noise: Tensor, analytic: bool
 ) -> tuple[Tensor, Tensor]:

@@ -4,22 +4,28 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
+from torch.distributions import Normal
 
 from vaeaudit.catalog.effort import MIB, Effort, effort_for
 from vaeaudit.catalog.settings import ScoreSettings
+from vaeaudit.data.inputs import Space
 from vaeaudit.data.space import valid_range
 from vaeaudit.data.spec import InputSpec
+from vaeaudit.defences.chain import Defences
+from vaeaudit.defences.hmc import moved_code
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.model import passes
 from vaeaudit.model.adapter import Adapter, device_of
-from vaeaudit.model.failures import users_code
+from vaeaudit.model.readings import BernoulliReading, GaussianReading
+from vaeaudit.model.similarity import squared_error
 from vaeaudit.model.views import CodeKind, QuantiserUse, View, conditional_members, quantised
 from vaeaudit.runtime import hardware
 from vaeaudit.runtime.batching import Batches
+from vaeaudit.runtime.user_code import users_code
 from vaeaudit.runtime.winograd import Winograd
 
 #: Activations of one batch that a CPU's cache can keep, and that fill a GPU.
@@ -59,12 +65,84 @@ class Pipeline:
         self.device = device or device_of(adapter)
         self._conditional = conditional_members(adapter)
         self._smooth = False
+        #: Those that every input meets, once `defend` was called.
+        self.defences: Defences | None = None
+        self._scale: Tensor | float = 1.0
+
+    def defend(self, space: Space, examples: Tensor) -> None:
+        """Put the defences of the settings and of the adapter in place."""
+        settings, space = self._settings, space.to(self.device)
+        if settings.defence or self._adapter.defend:
+            some = examples[:4].to(self.device)
+            self.defences = Defences.of(
+                settings.defence, self._adapter.defend, space, some, settings.seed
+            )
+            self._scale = space.scale
+        if (
+            self.defences
+            and self.defences.hmc_steps
+            and (self.groups > 1 or self.code != "gaussian")
+        ):
+            raise InputError("--defence hmc needs one group of Gaussian latents. Choose another.")
+
+    @contextmanager
+    def undefended(self) -> Iterator[None]:
+        before, self.defences = self.defences, None
+        try:
+            yield
+        finally:
+            self.defences = before
+
+    def _filtered(self, x: Tensor) -> Tensor:
+        return self.defences.filtered(x, self.defences.draws(x)) if self.defences else x
 
     def infer(
         self, x: Tensor, groups: int | None = None, y: Tensor | None = None
     ) -> passes.Inference:
         """Infer the top `groups` groups (default: all), without noise. `y` is the conditions."""
-        return passes.infer(self.view(y, len(x)), x, groups, points=self.code != "gaussian")
+        view, defences = self.view(y, len(x)), self.defences
+        if defences is None:
+            return passes.infer(view, x, groups, points=self.code != "gaussian")
+        draws = defences.draws(x)
+        x = defences.filtered(x, draws)
+        inference = passes.infer(view, x, groups, points=self.code != "gaussian")
+        if defences.hmc_steps:
+            q, log_joint = (
+                inference.posteriors[0],
+                partial(passes.log_joint, view, self._named_likelihood),
+            )
+            z = moved_code(
+                log_joint, x, q.loc, q.scale, defences.hmc_steps, draws, straight=defences.straight
+            )
+            inference.posteriors[0] = Normal(z, q.scale)
+        return inference
+
+    def _named_likelihood(self, mean: Tensor, x: Tensor) -> Tensor:
+        if self._settings.likelihood is None:
+            raise InputError(
+                "--defence hmc follows the decoder's likelihood, but decode() gives only a mean. "
+                "Name it with --likelihood bernoulli or gaussian."
+            )
+        named = (
+            GaussianReading(self._scale)
+            if self._settings.likelihood == "gaussian"
+            else self.unit_range
+        )
+        return named.log_prob(mean, x)
+
+    @cached_property
+    def unit_range(self) -> BernoulliReading:
+        """The Bernoulli on the adapter's bounds, with 0 and 1 for those that are open."""
+        low, high = (limit.to(self.device) for limit in self.spec.valid_range)
+        return BernoulliReading(low.nan_to_num(neginf=0.0), high.nan_to_num(posinf=1.0))
+
+    @property
+    def default_distance(self) -> str:
+        return self._adapter.distance if self.code == "gaussian" else "mean"
+
+    def reconstruction_error(self, x: Tensor, y: Tensor, scale: Tensor | float) -> Tensor:
+        """Return the squared error against the input as the model gets it."""
+        return squared_error(self._filtered(x), self.infer(x, y=y).reconstruction(), scale)
 
     def view(self, y: Tensor | None, count: int) -> Adapter:
         """Return the model under `y`, or else under the blank conditions of `count` inputs."""
@@ -126,7 +204,8 @@ class Pipeline:
         """Leave out the steps whose slope is known to be lent, to test the model's own."""
         before, self._smooth = self._smooth, True
         try:
-            yield
+            with self.undefended():
+                yield
         finally:
             self._smooth = before
 
@@ -155,6 +234,7 @@ class Pipeline:
     ) -> Tensor:
         """Return `passes.drawn_costs` of each input and each draw of `noise`, which holds
         (draws, *latents) for each group. The shape is (batch, draws, skips)."""
+        x = self._filtered(x)
         features, draws = self.view(y, len(x)).bottom_up(x), len(noise[0])
         pairs = torch.arange(len(x) * draws, device=x.device)
 
@@ -173,7 +253,7 @@ class Pipeline:
         return batches.map(of_pairs, len(pairs), cost=len(skips)).view(len(x), draws, len(skips))
 
     def own_score(self, x: Tensor, y: Tensor | None = None) -> Tensor:
-        score = self.view(y, len(x)).score(x)
+        score = self.view(y, len(x)).score(self._filtered(x))
         if not isinstance(score, Tensor) or score.shape != (len(x),):
             raise InputError(
                 f"Adapter {self.name} has no score() that returns one value for each input. Add "
@@ -234,6 +314,7 @@ class Pipeline:
 
         x = self.blank()
         with (
+            self.undefended(),
             users_code(f"Adapter {self.name}: a gradient of one input"),
             torch.enable_grad(),
             torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved),

@@ -11,11 +11,11 @@ from torch.distributions import Distribution
 from vaeaudit.catalog.settings import ScoreSettings
 from vaeaudit.errors import AdapterError
 from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.failures import describe_failure, users_code
 from vaeaudit.model.interface import require_declarations, require_interface
 from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.runtime.hardware import choose_device
 from vaeaudit.runtime.torch_state import exact_cudnn, plain_torch
+from vaeaudit.runtime.user_code import describe_failure, users_code
 
 
 @contextmanager

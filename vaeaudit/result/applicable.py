@@ -18,7 +18,7 @@ _WITHOUT = CodeMetrics("mean_shift", "target_shift", "undetected_shift")
 
 
 def has_posterior(record: Record) -> bool:
-    return getattr(record.model, "code", "gaussian") == "gaussian"
+    return record.model.code == "gaussian"
 
 
 def code_metrics(record: Record) -> CodeMetrics:

@@ -3,21 +3,21 @@
 import numpy as np
 import pandas as pd
 
-from vaeaudit.catalog.attack import AttackInfo
+from vaeaudit.catalog.broken import broken_rows, default_limit
 from vaeaudit.result import Result
 from vaeaudit.result.record import Case, Record, Summary
 
-#: A reconstruction is damaged if its MS-SSIM to the clean one is below this,
-BROKEN_MSSSIM = 0.8
-#: or, for other data than images, if their standardised RMSE is above this.
-BROKEN_RMSE = 0.5
+
+def limit_of(record: Record) -> float:
+    """Return `--broken-at`. Results of format 1 have none, and are read by the default."""
+    return record.settings.broken_at or default_limit(images=record.is_image)
 
 
 def rule(record: Record) -> str:
     limit = (
-        f"an MS-SSIM below {BROKEN_MSSSIM}"
+        f"an MS-SSIM below {limit_of(record):g}"
         if record.is_image
-        else f"a standardised RMSE above {BROKEN_RMSE}"
+        else f"a standardised RMSE above {limit_of(record):g}"
     )
     text = (
         f"A reference is a clean input to attack. It counts as broken if its reconstruction under "
@@ -39,22 +39,11 @@ def broken(result: Result, case: Case, judged_as: Case | None = None) -> pd.Seri
     """
     rows, attack = result.rows(case), result.record.attack((judged_as or case).attack)
     if attack.on_anomalies:
-        rows = rows[_column(rows, "detected_before") == 1]
+        rows = rows[rows.reindex(columns=["detected_before"])["detected_before"].astype(float) == 1]
     references = rows["reference"].to_numpy()
     listed = np.unique(references)
-    return pd.Series(np.isin(listed, references[broken_rows(rows, attack)]), listed)
-
-
-def broken_rows(rows: pd.DataFrame, attack: AttackInfo) -> np.ndarray:
-    """Return whether each of these rows of `samples` meets the rule."""
-    detected = _column(rows, "detected")
-    if attack.on_anomalies:
-        return (_column(rows, "detected_before") == 1) & (detected == 0)
-    hit = np.zeros(len(rows), dtype=bool)
-    for groups in ("", "_full"):
-        hit |= _column(rows, f"msssim_recon{groups}") < BROKEN_MSSSIM
-        hit |= _column(rows, f"rmse_recon{groups}") > BROKEN_RMSE
-    return hit & (detected != 1) if attack.evades_alarm else hit
+    hit = broken_rows(rows, attack, limit_of(result.record)).to_numpy()
+    return pd.Series(np.isin(listed, references[hit]), listed)
 
 
 def harm(result: Result, summary: Summary) -> tuple[float, ...]:
@@ -80,7 +69,3 @@ def smallest_radii(
     """Return, by reference, the smallest radius of `sweep` that breaks it, or NaN."""
     breaking = {s.radius: broken(result, s, judged_as).map({True: s.radius}) for s in sweep}
     return pd.DataFrame(breaking, dtype=float).min(axis=1)
-
-
-def _column(rows: pd.DataFrame, name: str) -> np.ndarray:
-    return rows[name].to_numpy(dtype=float) if name in rows else np.full(len(rows), np.nan)

@@ -74,6 +74,9 @@ class Figure(Estimate):
     median: float
     #: The value that shows most damage.
     worst: float
+    #: The median's 95% interval, for the smallest change that succeeds. None with under 6 rows.
+    median_low: float | None = None
+    median_high: float | None = None
 
 
 class Summary(Case):
@@ -171,6 +174,14 @@ class Clean(Part):
         return {**self.figures, "active_units": units}
 
 
+class Undefended(Part):
+    """The same audit of the model without its defences."""
+
+    clean: Clean
+    summaries: list[Summary]
+    conclusive: bool
+
+
 class DetectorInfo(Part):
     """The alarm: an input is anomalous if its score is above the threshold."""
 
@@ -207,6 +218,8 @@ class Record(Part):
     #: What each attack and control of `summaries` is, by name.
     attacks: dict[str, AttackInfo]
     summaries: list[Summary]
+    #: None if the model had no defence.
+    undefended: Undefended | None = None
     checks: list[CheckResult]
     #: Package versions and the device.
     environment: dict[str, str]

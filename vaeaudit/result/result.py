@@ -101,5 +101,7 @@ def _summary_row(summary: Summary) -> dict[str, object]:
     row = summary.model_dump(exclude={"figures", "omega_groups", "auroc"})
     for name, estimate in summary.estimates.items():
         for statistic, value in estimate:
+            if value is None and statistic.startswith("median_"):
+                continue
             row[name if statistic == "mean" else f"{name}_{statistic}"] = value
     return row | {f"omega_group_{g}": omega for g, omega in enumerate(summary.omega_groups)}

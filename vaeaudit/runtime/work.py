@@ -30,6 +30,8 @@ class ResumableWork:
     store: Store | None = None
     #: On the clock of `time.monotonic`.
     deadline: float | None = None
+    #: Sets the keys of a second audit in the same run apart.
+    scope: str = ""
     _progressed: bool = False
 
     def rows(
@@ -48,6 +50,7 @@ class ResumableWork:
             piece: Most rows between two saves. None keeps all rows in one piece.
             together: Runs of so many rows are never split.
         """
+        key = self.scope + key
         parts = self.ranks.gather(self.store.load(key) if self.store else [])[0]
         missing = torch.ones(count, dtype=torch.bool)
         for part in parts:

@@ -1,6 +1,7 @@
 """The one search: projected ascent with a step size, a best point and a stop for each sample."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,9 @@ from vaeaudit.catalog.tuning import StepSchedule
 from vaeaudit.runtime.batching import flat
 from vaeaudit.search.objective import Objective
 from vaeaudit.search.threat import Memory, Region
+
+#: (rows, region, δ, gain, gradient) -> the last four anew, after each gradient.
+Resize = Callable[[Tensor, Region, Tensor, Tensor, Tensor], tuple[Region, Tensor, Tensor, Tensor]]
 
 
 @dataclass
@@ -61,6 +65,7 @@ def ascend(
     steps: Tensor,
     schedule: StepSchedule,
     goal: Tensor | None = None,
+    resize: Resize | None = None,
 ) -> Found:
     """Climb `objective` from the allowed δ `start`, for at most `steps` steps a sample.
 
@@ -79,9 +84,11 @@ def ascend(
         step = len(history)
         gain, gradient = objective.slopes(region.inputs(delta), rows[live])
         gradient = flat(gradient * region.space.scale)
+        if resize:
+            region, delta, gain, gradient = resize(rows[live], region, delta, gain, gradient)
         steepest = gradient.abs().amax(dim=1)
         sound = gain.isfinite() & steepest.isfinite()
-        better = gain.isfinite() & (gain > found.gain[live])
+        better = gain.isfinite() & ((gain > found.gain[live]) | schedule.noisy)
         found.delta[live[better]] = delta[better]
         found.gain[live[better]] = gain[better]
         found.steps[live] = step

@@ -1,6 +1,7 @@
 """Run one attack, and go on searching wherever a probe shows that more is to be had."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,6 +15,7 @@ from vaeaudit.search.ascent import Found
 from vaeaudit.search.hidden.probes import best_probe, unexplained
 from vaeaudit.search.hidden.suspects import Suspects, suspects_of
 from vaeaudit.search.task import Task
+from vaeaudit.search.threat import NORMS
 
 
 @dataclass
@@ -52,18 +54,37 @@ class MendedSearch:
         self.searched = not task.attack.is_control and task.case.radius > 0
         if self.searched:
             self.evidence.suspects = suspects_of(task, rows[:1])
+        if self.searched and (defences := task.pipeline.defences) and defences.has_two_slopes:
+            gains = self._on_pilot("slopes of the defence", self._gains_by_slope)
+            defences.straight = bool(gains.nansum(dim=0).argmax() == 0)
         if self.searched and task.pipeline.may_use_bfloat16:
             harmless = self._on_pilot(
                 "precision", lambda some: probes.bfloat16_is_harmless(task, some)
             )
             task.bfloat16 = bool(harmless.float().mean() > 0.5)
         if task.case.radius > 0:
-            self.found = self._searched("search", rows, task.find, task.starts)
+            self.found = self._searched(
+                "search", rows, self._smallest if task.shrinking else task.find, task.starts
+            )
             self.counted = self.found.strongest(task.starts)
         else:
             self.found = Found.at(torch.zeros_like(task.region(rows).low))
 
     def mend(self) -> Evidence:
+        task, found, evidence = self.task, self.found, self.evidence
+        if task.attack.minimises:
+            # Each row is mended and checked as an attack with its own radius as the budget.
+            smallest = found.delta.clone()
+            task.shrinking, task.radii = False, self._sizes(smallest)[:, None].clamp_min(1e-12)
+            self.counted = self.counted[self._sizes(smallest) > 0]
+            if len(self.counted):
+                self._mend()
+            self._shrink_again(smallest)
+        else:
+            self._mend()
+        return evidence
+
+    def _mend(self) -> None:
         task, found, evidence = self.task, self.found, self.evidence
         self._outdo_black_box()
         self.probe_hidden_slopes()
@@ -77,7 +98,59 @@ class MendedSearch:
         evidence.succeeded_unbounded = self._on_pilot(
             "unbounded", lambda rows: probes.succeeds_without_budget(task, rows, found.delta[rows])
         )
-        return evidence
+
+    def _smallest(self, rows: Tensor) -> Found:
+        task = self.task
+        found = task.find(rows)
+        found.delta, reached = task.at_the_edge(rows, found.delta)
+        if len(held := (~reached).nonzero()[:, 0]):
+            # Before a row counts as above the cap, it gets a whole attack there.
+            whole = copy(task)
+            whole.shrinking, whole.radii = False, None
+            further = whole.find(rows[held])
+            further.delta, now = task.at_the_edge(rows[held], further.delta)
+            if now.any():
+                further.delta[now] = self._shrunk(rows[held[now]], further.delta[now])
+            found.improve(held, further)
+        return found
+
+    def _shrunk(self, rows: Tensor, delta: Tensor) -> Tensor:
+        """Return the smaller of `delta` at the edge, and of where a search from there ends."""
+        task = self.task
+        near = replace(task.schedule, first_step=tuning.FURTHER_STEP * task.schedule.first_step)
+        first, broke = task.at_the_edge(rows, delta)
+        second, breaks = task.at_the_edge(rows, task.climb(rows, first, schedule=near).delta)
+        smaller = breaks & (~broke | (self._sizes(second) < self._sizes(first)))
+        return second.where(smaller[:, None], first)
+
+    def _shrink_again(self, before: Tensor) -> None:
+        """Take the rows that mending moved back to the edge."""
+        task, found = self.task, self.found
+        task.shrinking = True
+
+        def shrunk(rows: Tensor) -> Columns:
+            delta, breaks = task.at_the_edge(rows, self._shrunk(rows, found.delta[rows]))
+            smaller = breaks & (self._sizes(delta) <= self._sizes(before[rows]))
+            return {"": delta.where(smaller[:, None], before[rows])}
+
+        if len(moved := (found.delta != before).any(dim=1).nonzero()[:, 0]):
+            found.delta[moved] = self.on("shrunk", moved, shrunk)[""]
+        self.counted, task.radii = torch.arange(len(before), device=before.device), None
+
+    def _sizes(self, delta: Tensor) -> Tensor:
+        return NORMS[self.task.case.norm].size(delta)
+
+    def _gains_by_slope(self, rows: Tensor) -> Tensor:
+        """Return what a short search gains with a slope of 1, and with the defence's own."""
+        task, gains = copy(self.task), []
+        assert task.pipeline.defences
+        task.shrinking = False
+        for task.pipeline.defences.straight in (True, False):
+            found = task.climb(
+                rows, task.noise(rows, "slope"), min(task.max_steps, tuning.MIN_FURTHER)
+            )
+            gains.append(found.gain)
+        return torch.stack(gains, dim=1)
 
     def on(
         self, name: str, rows: Tensor, compute: Callable[[Tensor], Columns], together: int = 1
@@ -106,7 +179,7 @@ class MendedSearch:
         rows = self.pilot
         if not suspects.matter:
             swept = torch.arange(0, len(task.attacked), tuning.SWEPT_ONE_IN)[: len(rows)]
-            rows = self.counted[swept * (len(self.counted) // len(task.attacked))]
+            rows = self.counted[swept * len(self.counted) // len(task.attacked)].unique()
 
         def tried(some: Tensor) -> Columns:
             delta = best_probe(task, suspects, some)

@@ -2,6 +2,8 @@
 
 import math
 
+from vaeaudit.catalog import tuning
+from vaeaudit.catalog.broken import default_limit
 from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.catalog.settings import Settings
 from vaeaudit.errors import InputError
@@ -21,8 +23,21 @@ def completed(settings: Settings, pipeline: Pipeline) -> Settings:
         if not 1 <= k_a <= groups:
             valid = f"from 1 to {groups}" if groups > 1 else "of 1, its only group"
             raise InputError(f"--k-a {k_a} is out of range for this model. Choose a k_A {valid}.")
+    radius, images = (
+        NORMS[settings.norm].default_radius(math.prod(pipeline.spec.input_shape)),
+        pipeline.spec.is_image,
+    )
+    if images and (settings.broken_at or 0) >= 1:
+        raise InputError("On images --broken-at is an MS-SSIM. Give a number under 1, such as 0.8.")
+    if settings.distance == "skl" and pipeline.code != "gaussian":
+        raise InputError(
+            "--distance skl needs a posterior, and this model's code is a point. Drop it."
+        )
     defaults = {
-        "radius": (NORMS[settings.norm].default_radius(math.prod(pipeline.spec.input_shape)),),
+        "radius": (radius,),
+        "cap": max(settings.radius or [0]) or tuning.CAP * radius,
+        "broken_at": default_limit(images=images),
+        "distance": pipeline.default_distance,
         "k_a": (min(DEFAULT_K_A, groups),),
         "references": effort.references,
         "targets": effort.targets,
@@ -43,17 +58,23 @@ def completed(settings: Settings, pipeline: Pipeline) -> Settings:
 
 def cases_of(settings: Settings, groups: int) -> list[Case]:
     """Return every attack at every radius and k_A, then their controls."""
-    assert settings.radius and settings.k_a
+    assert settings.radius and settings.k_a and settings.cap
     wanted = [
         (name, k_a)
         for name in settings.attack
         for k_a in ((groups,) if ATTACKS[name].all_groups else settings.k_a)
     ]
-    controls = sorted({(ATTACKS[name].control or name, k_a) for name, k_a in wanted})
+    controls = sorted(
+        {
+            (ATTACKS[name].control or name, k_a)
+            for name, k_a in wanted
+            if not ATTACKS[name].minimises
+        }
+    )
     return [
         Case(attack=attack, norm=settings.norm, radius=radius, k_a=k_a)
         for attack, k_a in [*(pair for pair in wanted if pair not in controls), *controls]
-        for radius in settings.radius
+        for radius in ((settings.cap,) if ATTACKS[attack].minimises else settings.radius)
     ]
 
 

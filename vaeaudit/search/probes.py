@@ -81,9 +81,11 @@ def succeeds_without_budget(task: Task, rows: Tensor, start: Tensor) -> Tensor:
     region, objective = task.region(rows), task.objective()
     swap = region.offset(task.other(rows)).clamp(region.low, region.high)
     goal = 0.5 * objective.values(region.inputs(swap), rows)
-    wide = replace(region, radius=max(region.radius, float(region.size(swap).max())))
+    wide = replace(region, radius=region.radii.clamp_min(region.size(swap).max()))
     steps = torch.full_like(rows, tuning.UNBOUNDED_STEPS)
-    schedule = replace(task.schedule, first_step=tuning.UNBOUNDED_STEP, annealing=0, tolerance=0)
+    schedule = replace(
+        task.schedule, first_step=tuning.UNBOUNDED_STEP, annealing=0, tolerance=0, noisy=False
+    )
     # Where the swap gains nothing, or is not finite, it proves nothing.
     goal = torch.where(goal > 0, goal, -torch.inf)
     return (

@@ -4,9 +4,11 @@ A row is one adversarial input to be found. The rows of one input are consecutiv
 gets them together.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +28,7 @@ from vaeaudit.search.directions import leading_directions
 from vaeaudit.search.fast_msssim import fast_msssim
 from vaeaudit.search.hidden.bridges import Bridges
 from vaeaudit.search.objective import Gain, Objective
+from vaeaudit.search.smallest import at_the_edge, resized
 from vaeaudit.search.threat import NORMS, Region
 
 
@@ -44,13 +47,27 @@ class Task:
         if attack.targeted:
             self.target = clean.targets.repeat_interleave(self.starts).repeat(len(self.attacked))
         self._codes = clean.top_codes(case.k_a)
-        self.sharp = self._codes[clean.references].is_sharp
-        #: The gain is a staircase, and its gradient is only lent.
-        self.stepped = self.pipeline.code == "quantised" and attack.through != "encoder"
+        self._by_means = settings.distance == "mean"
+        on_means = self._by_means and attack.through == "encoder"
+        self.sharp = self._codes[clean.references].is_sharp and not on_means
         self.schedule: StepSchedule = attack.schedule(self) if attack.schedule else StepSchedule()
-        self.schedule = tuning.STEPPED if self.stepped else self.schedule
+        defences = self.pipeline.defences
+        quantised = self.pipeline.code == "quantised" and attack.through != "encoder"
+        self.random_gain = bool(defences and defences.random)
+        if self.random_gain:
+            self.schedule = tuning.NOISY
+        elif quantised or (defences and defences.stepped):
+            self.schedule = tuning.STEPPED
+        #: While an attack seeks the smallest change, and the radius of each of its rows.
+        self.shrinking, self.radii = attack.minimises, None
+        if attack.minimises:
+            usual = NORMS[case.norm].default_radius(clean.inputs[0].numel())
+            self.radii = clean.inputs.new_full((len(self.reference), 1), min(usual, case.radius))
+        self._gradients = itertools.count()
         self.max_steps = (settings.steps or 0) * (settings.refine or not attack.rival_starts)
-        self.first_steps = min(self.max_steps, tuning.FIRST_SEARCH)
+        self.first_steps = min(
+            self.max_steps, self.schedule.annealing if self.random_gain else tuning.FIRST_SEARCH
+        )
         self.bfloat16 = False
         self.bridges: Bridges | None = None
 
@@ -68,7 +85,7 @@ class Task:
 
     def gap(self, one: Code, other: Code) -> Tensor:
         """Return the distance between codes that the latent attacks climb."""
-        return one.distance(other)
+        return one.squared_shift(other) if self._by_means else one.distance(other)
 
     @cached_property
     def gap_to_target(self) -> Tensor:
@@ -126,10 +143,32 @@ class Task:
         cap = torch.zeros_like(rows) + (self.first_steps if steps is None else steps)
         objective = self.objective(gain, bfloat16=self.bfloat16 and not exact)
         schedule = replace(schedule or self.schedule, rivals=rivals)
-        return ascend(objective, self.region(rows), rows, start, steps=cap, schedule=schedule)
+        region, resize = self.region(rows), None
+        if self.shrinking and gain is None:
+            resize, size = self._resized, region.size(start)[:, None]
+            region = replace(region, radius=size.where(size > 0, region.radii))
+        found = ascend(objective, region, rows, start, steps=cap, schedule=schedule, resize=resize)
+        if schedule.noisy and not resize:
+            found.gain = objective.values(region.inputs(found.delta), rows)
+        return found
+
+    def _resized(self, rows: Tensor, *state: Any) -> tuple[Region, Tensor, Tensor, Tensor]:
+        assert self.attack.goal
+        return resized(self.attack.goal(self, rows), self.case.radius, *state)
+
+    def at_the_edge(self, rows: Tensor, delta: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `smallest.at_the_edge` as the judge finds it: exactly, and by its own draws."""
+        assert self.attack.progress
+        judge = Objective(partial(self.attack.progress, self), self.batches, self.pipeline.winograd)
+        region = replace(self.region(rows), radius=self.case.radius)
+        # An anomaly that raises no alarm needs no change.
+        if self.attack.on_anomalies:
+            delta = delta * (judge.values(region.x, rows) < 1)[:, None]
+        return at_the_edge(judge.values, region, rows, delta)
 
     def objective(self, gain: Gain | None = None, *, bfloat16: bool = False) -> Objective:
         gain = gain or self._bound(self.attack.gain)
+        gain = partial(self._averaged, gain) if self.random_gain else gain
         return Objective(gain, self.batches, self.pipeline.winograd, bfloat16, self.bridges)
 
     @property
@@ -148,7 +187,9 @@ class Task:
 
     def region(self, rows: Tensor) -> Region:
         x = self.clean.inputs[self.reference[rows]]
-        return NORMS[self.case.norm].around(x, self.clean.space, self.case.radius)
+        return NORMS[self.case.norm].around(
+            x, self.clean.space, self.case.radius if self.radii is None else self.radii[rows]
+        )
 
     def other(self, rows: Tensor) -> Tensor:
         """Return a normal input for each row that is not its reference, if there is one."""
@@ -171,16 +212,32 @@ class Task:
         """Return for each input's rival starts ± the δ that move its code's mean fastest."""
         firsts, values = rows[:: self.starts], self.clean.inputs[0].numel()
         guesses = self.random(firsts, "start", min((self.starts + 1) // 2, values))
-        vectors = leading_directions(
-            lambda x, places: self.code(x, firsts[places]).mean,
-            self.region(firsts),
-            guesses.view(len(firsts), -1, values),
-            self.objective(),
-            rounds=tuning.ROUGH_ROUNDS if self.max_steps else tuning.EXACT_ROUNDS,
-        )
+        # Finite differences see nothing through a step, and only noise through a random defence.
+        with self.pipeline.smoothly():
+            vectors = leading_directions(
+                lambda x, places: self.code(x, firsts[places]).mean,
+                self.region(firsts),
+                guesses.view(len(firsts), -1, values),
+                self.objective(),
+                rounds=tuning.ROUGH_ROUNDS if self.max_steps else tuning.EXACT_ROUNDS,
+            )
         order = torch.arange(self.starts, device=rows.device)
         signed = vectors[:, order // 2 % vectors.shape[1]] * (1 - 2 * (order % 2))[:, None]
         return self.region(rows).furthest(signed.flatten(0, 1))
+
+    def _averaged(self, gain: Gain, x: Tensor, rows: Tensor) -> Tensor:
+        """Return the mean over a random defence's draws: new ones for each gradient."""
+        if (defences := self.pipeline.defences) is None:
+            return gain(x, rows)
+        turn = next(self._gradients) if x.requires_grad else None
+        gains = []
+        try:
+            for draw in range(tuning.GRADIENT_DRAWS if x.requires_grad else tuning.VALUE_DRAWS):
+                defences.attacker = self.context.settings.search_seed, turn, draw
+                gains.append(gain(x, rows))
+        finally:
+            defences.attacker = None
+        return torch.stack(gains).mean(dim=0)
 
     def _y(self, rows: Tensor) -> Tensor:
         """An attacked input keeps the condition of its reference."""

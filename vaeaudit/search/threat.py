@@ -30,13 +30,14 @@ class Region(ABC):
     order: ClassVar[float]
     x: Tensor
     space: Space
-    radius: float
+    #: One for all, or one for each input, shape (batch, 1).
+    radius: float | Tensor
     #: Limits of δ that keep x_a valid; both are 0 where a value is frozen.
     low: Tensor
     high: Tensor
 
     @classmethod
-    def around(cls, x: Tensor, space: Space, radius: float) -> Self:
+    def around(cls, x: Tensor, space: Space, radius: float | Tensor) -> Self:
         low, high = (
             flat(((limit - x) / space.scale).masked_fill(space.frozen, 0))
             for limit in (space.low, space.high)
@@ -44,7 +45,14 @@ class Region(ABC):
         return cls(x, space, radius, low.clamp_max(0), high.clamp_min(0))
 
     def __getitem__(self, rows: Tensor) -> Self:
-        return replace(self, x=self.x[rows], low=self.low[rows], high=self.high[rows])
+        radius = self.radius[rows] if isinstance(self.radius, Tensor) else self.radius
+        return replace(
+            self, x=self.x[rows], radius=radius, low=self.low[rows], high=self.high[rows]
+        )
+
+    @property
+    def radii(self) -> Tensor:
+        return self.low.new_zeros(len(self.low), 1) + self.radius
 
     @staticmethod
     @abstractmethod
@@ -84,8 +92,10 @@ class Region(ABC):
     def adversarial(self, delta: Tensor) -> Tensor:
         """Return x + δ in float32, inside budget and range whatever `delta` is."""
         exact = delta.nan_to_num().double().clamp(self.low, self.high)
-        shrink = (self.radius * (1 - 1e-12) / self.size(exact).clamp_min(_TINY)).clamp_max(1)
-        change = (exact * shrink[:, None]).view_as(self.x) * self.space.scale
+        shrink = (self.radius * (1 - 1e-12) / self.size(exact)[:, None].clamp_min(_TINY)).clamp_max(
+            1
+        )
+        change = (exact * shrink).view_as(self.x) * self.space.scale
         x_a = (self.x + change).float().clamp(self.space.low, self.space.high)
         rounded_outward = (x_a.double() - self.x).abs() > change.abs()
         x_a = torch.where(rounded_outward, x_a.nextafter(self.x), x_a)
@@ -154,7 +164,7 @@ class Linf(Region):
         return 8 / 255
 
     def project(self, delta: Tensor) -> Tensor:
-        return delta.clamp(-self.radius, self.radius).clamp_(self.low, self.high)
+        return delta.clamp_min(-self.radius).clamp_max_(self.radius).clamp_(self.low, self.high)
 
     def furthest(self, direction: Tensor) -> Tensor:
         return self.project(self.radius * direction.sign())

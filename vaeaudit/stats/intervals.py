@@ -192,3 +192,15 @@ def _crossed(references: _Source, influence: np.ndarray, design: Design) -> list
     shared = min(float(rest @ rest) * len(rest) / freedom, references.variance, targets.variance)
     own = [s._replace(variance=s.variance - shared) for s in (references, targets)]
     return [*own, _Source(shared, freedom)]
+
+
+def median_interval(values: np.ndarray) -> tuple[float | None, float | None]:
+    """Return the order statistics between which the median lies in 95% of samples or more.
+
+    They need only the order of the values, so one that stands for "at least this" does no harm.
+    """
+    from scipy.special import bdtr
+
+    outside = int((bdtr(np.arange(len(values)), len(values), 0.5) <= 0.025).sum())
+    ordered = np.sort(values)
+    return (float(ordered[outside - 1]), float(ordered[-outside])) if outside else (None, None)

@@ -22,8 +22,8 @@ from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.catalog.shapes import is_image
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.model.adapter import Adapter
-from vaeaudit.model.failures import users_code
 from vaeaudit.runtime.torch_state import plain_torch
+from vaeaudit.runtime.user_code import users_code
 
 #: Units are proved on at most this many inputs, and on fewer if they hold more values than this.
 _MOST_INPUTS, _MOST_VALUES = 128, 2**18

@@ -12,7 +12,7 @@ from vaeaudit.adapters.checkpoint import StandIn, read_checkpoint
 from vaeaudit.adapters.plain.recording import OnCpu
 from vaeaudit.adapters.weights import load_weights, weights_in
 from vaeaudit.errors import InputError
-from vaeaudit.model.failures import users_code
+from vaeaudit.runtime.user_code import users_code
 
 # Where Lightning and common training loops keep the constructor's arguments.
 _SAVED_ARGUMENTS = ("hyper_parameters", "hparams", "model_args", "model_kwargs")

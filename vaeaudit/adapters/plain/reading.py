@@ -12,7 +12,7 @@ from vaeaudit.adapters.plain.conventions import POINT
 from vaeaudit.adapters.plain.graph import Graph, Unreadable
 from vaeaudit.adapters.plain.network import Network, agree, heads
 from vaeaudit.adapters.plain.recording import Recording, X, Y, parts_of
-from vaeaudit.model.failures import describe_failure
+from vaeaudit.runtime.user_code import describe_failure
 
 _BATCH = 2
 

@@ -4,8 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from vaeaudit.common.text import counted
 from vaeaudit.data.labels import NORMAL_WORDS, Labels, meaning
-from vaeaudit.data.source import counted, listed, spelled_name
+from vaeaudit.data.source import listed, spelled_name
 from vaeaudit.errors import InputError
 
 MAX_FILES = 5_000_000

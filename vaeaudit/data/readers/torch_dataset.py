@@ -11,13 +11,14 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.utils import data as torch_data
 
+from vaeaudit.common.text import counted
 from vaeaudit.data.arrays.images import channels_first, leaves_unit_range, white_of
 from vaeaudit.data.arrays.keys import input_keys, label_key
 from vaeaudit.data.arrays.stored import Array, StoredArray, as_float
 from vaeaudit.data.labels import Labels
 from vaeaudit.data.readers.fitting import oriented
 from vaeaudit.data.readers.image_files import decode
-from vaeaudit.data.source import NotedBatch, Request, Source, chunks, counted, listed
+from vaeaudit.data.source import NotedBatch, Request, Source, chunks, listed
 from vaeaudit.errors import InputError
 
 #: An iterable dataset cannot be read out of order, so its start is held in memory.

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from vaeaudit.common.text import counted
 from vaeaudit.common.validation import suggestion
-from vaeaudit.data.source import Request, counted, listed
+from vaeaudit.data.source import Request, listed
 from vaeaudit.errors import InputError
 
 _TIME_NAMES = {

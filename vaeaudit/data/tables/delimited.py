@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from charset_normalizer import from_bytes
 
-from vaeaudit.data.source import counted
+from vaeaudit.common.text import counted
 from vaeaudit.data.tables.columns import folded, positions
 from vaeaudit.data.tables.numbers import is_missing, is_number
 from vaeaudit.errors import InputError

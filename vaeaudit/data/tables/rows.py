@@ -7,9 +7,10 @@ from itertools import accumulate
 
 import numpy as np
 
+from vaeaudit.common.text import counted
 from vaeaudit.data.arrays.stored import ArraySource, StoredArray, as_float
 from vaeaudit.data.labels import Labels, meaning
-from vaeaudit.data.source import NotedBatch, Source, chunks, counted, listed
+from vaeaudit.data.source import NotedBatch, Source, chunks, listed
 from vaeaudit.errors import InputError
 
 

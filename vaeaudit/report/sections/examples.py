@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from vaeaudit.catalog.broken import broken_rows
 from vaeaudit.catalog.registry import METRICS
 from vaeaudit.report.document import Block, Chart, Charts, Line, Row, Table
 from vaeaudit.report.formatting import format_of, number
@@ -15,7 +16,7 @@ from vaeaudit.report.pens import INPUTS, pen_of
 from vaeaudit.report.sections import cases, features
 from vaeaudit.result import Result
 from vaeaudit.result.applicable import code_metrics
-from vaeaudit.result.breaking import broken_rows
+from vaeaudit.result.breaking import limit_of
 from vaeaudit.result.record import Summary
 
 #: Larger images are scaled down, to keep the page small.
@@ -70,7 +71,7 @@ def chosen_rows(result: Result, summary: Summary) -> dict[int, str]:
     if order.empty:
         return {}
     # An input that the alarm caught is not the worst case of an attack on the alarm.
-    succeeded = order[order.isin(rows.index[broken_rows(rows, attack)])]
+    succeeded = order[order.isin(rows.index[broken_rows(rows, attack, limit_of(result.record))])]
     chosen = {next(iter(succeeded), order[0]): "Worst"}
     chosen.setdefault(order[len(order) // 2], "Typical")
     return chosen

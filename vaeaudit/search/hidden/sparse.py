@@ -17,7 +17,7 @@ from vaeaudit.search.task import Task
 
 def swept_starts(task: Task, row: Tensor) -> Tensor | None:
     """Return the best δ of each of the best sweeps over one row's input, if any sweep fits."""
-    key = int(task.reference[row]), task.case.radius, task.case.k_a
+    key = int(task.reference[row]), float(task.region(row).radii), task.case.k_a
     if key not in task.context.sweeps:
         # By the code whatever the attack, so that the attacks on one reference share a sweep.
         moved = Objective(
@@ -66,7 +66,7 @@ def _hidden_units(task: Task, row: Tensor) -> Iterator[Tensor]:
     region, most = task.region(row), task.pipeline.effort.units
 
     def units(x: Tensor) -> Tensor:
-        with Bridges() as watch:
+        with task.pipeline.undefended(), Bridges() as watch:
             task.code(x, row.expand(len(x)))
         layers = [flat(layer) for layer in watch.narrow if layer.shape[:1] == (len(x),)]
         layers.sort(key=lambda layer: layer.shape[1])

@@ -37,12 +37,15 @@ def suspects_of(task: Task, rows: Tensor) -> Suspects:
     rows, exact, bridges = rows.repeat(2), task.objective(), Bridges()
     gaps = ["a TorchScript module, which cannot be watched"] * task.pipeline.is_opaque
     try:
-        with torch.enable_grad(), bridges:
+        with task.pipeline.undefended(), torch.enable_grad(), bridges:
             exact.gain(x.clone().requires_grad_(), rows)
         bridges.narrow.clear()
         matters = False
         if bridges.cuts or bridges.flats:
-            plain, lent = (o.slopes(x, rows)[1] for o in (exact, replace(exact, bridges=bridges)))
+            with task.pipeline.undefended():
+                plain, lent = (
+                    o.slopes(x, rows)[1] for o in (exact, replace(exact, bridges=bridges))
+                )
             matters = bool((lent - plain).norm() > 1e-3 * plain.norm())
     except RuntimeError:
         # A model may do with a detached value what torch allows for no other.

@@ -1,14 +1,21 @@
-"""Say where a user's code went wrong."""
+"""Run a file of the user's, and say where their code went wrong."""
 
+import hashlib
+import importlib
+import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import torch
 
 from vaeaudit.errors import AdapterError, InputError
+
+FILE_MODULE_PREFIX = "_vaeaudit_adapter_"
 
 
 @contextmanager
@@ -42,3 +49,32 @@ def describe_failure(error: BaseException) -> str:
     # torch's messages go on to print whole tensors.
     message = str(error).strip().partition("\n")[0][:300].removesuffix(".")
     return f"{place} with {type(error).__name__}: {message}"
+
+
+def run_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise AdapterError(f"There is no file {path}. Check the path.")
+    path = path.resolve()
+    # Its own name could be that of a module which is already imported.
+    module = ModuleType(FILE_MODULE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12])
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    make_importable(path.parent)
+    make_importable(Path.cwd())
+    with users_code(f"Importing {path.name}"):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def make_importable(folder: Path) -> None:
+    """Let an adapter import the model's code from `folder`."""
+    if str(folder) not in sys.path:
+        # Last, so that a stray file there cannot take the place of an installed package.
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+
+
+def function_in(file: str, name: str) -> Callable[..., Any]:
+    if not callable(function := getattr(run_file(Path(file)), name, None)):
+        raise AdapterError(f"{file} has no function {name!r}. Check the name.")
+    return function

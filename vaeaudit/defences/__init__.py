@@ -1,0 +1,1 @@
+"""What a deployed model does against attacks: filters on its input, and steps on its code."""
