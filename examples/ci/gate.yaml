@@ -8,4 +8,5 @@ require: # limits on the mean, unless .median or .worst follows
   clean.msssim: {min: 0.8}
 
 # With --baseline, the default rules also hold the candidate to the last release. A regress: section
-# would replace all of them, and `vaeaudit policy RESULT` writes them out for editing.
+# would replace all of them, and `vaeaudit policy RESULT` writes them out for editing. Give --baseline
+# once for each training seed that you have, and they adjust to the spread between them.

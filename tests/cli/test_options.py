@@ -45,11 +45,20 @@ def test_one_declaration_gives_a_flag_a_yaml_name_and_help(tmp_path):
     assert re.search(r"--tries +N +How often. Default: 7\.", parsed("--help")[0].stdout)
 
 
+def test_baselines_add_up_and_their_names_may_hold_commas(tmp_path):
+    (tmp_path / "a.yaml").write_text("baseline: a,b")
+    _, options = parsed("--baseline", "a,b", "--baseline", "c d")
+
+    assert list(map(str, options.baseline)) == ["a,b", "c d"]
+    assert options.command() == "vaeaudit run --baseline a,b --baseline 'c d'"
+    assert parsed("--config", tmp_path / "a.yaml")[1].baseline == options.baseline[:1]
+
+
 def test_the_last_of_a_plain_option_wins():
     assert parsed("--tries", 1, "--tries", 2)[1].tries == 2
 
 
-@pytest.mark.parametrize("name", ["model", "data", "anomalies", "policy", "baseline", "config"])
+@pytest.mark.parametrize("name", ["model", "data", "anomalies", "policy", "config"])
 def test_a_second_source_is_refused(name):
     done, _ = parsed(f"--{name}", "a", f"--{name}", "b")
     assert (done.exit_code, done.stderr) == (2, f"Error: --{name} is given twice. Keep one.\n")

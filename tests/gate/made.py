@@ -64,7 +64,7 @@ def make_result(change=None, *, checks=(), clean=1.0, name="model.pt", data=None
             "adapter": "beta-vae",
             "options": {},
             "file_sha256": None,
-            "weights_sha256": "0" * 64,
+            "weights_sha256": name.ljust(64, "0"),
             "parameters": 1,
             "input_shape": (1, 28, 28),
             "latents": (4,) * max(settings.k_a),
@@ -117,7 +117,8 @@ def with_record(result, **fields):
 
 
 def _summary(rows):
-    worst = {"omega": max, "msssim_recon": min, "detected": min}
+    worst = {"omega": max, "msssim_recon": min, "detected": min, "distance": min, "broken": max}
+    worst = {name: pick for name, pick in worst.items() if name in rows}
     return rows.iloc[0][["attack", "norm", "radius", "k_a"]].to_dict() | {
         "rows": len(rows),
         "figures": {name: _figure(rows[name].dropna(), pick) for name, pick in worst.items()},

@@ -129,7 +129,8 @@ def test_a_stored_result_cannot_choose_code_to_run(cli, tmp_path, baseline):
 def test_a_starting_policy_passes_its_result_and_stops_a_worse_or_easier_run(cli, tmp_path):
     policy = tmp_path / "gate.yaml"
     result = make_result(radius="1,3").save(tmp_path / "result")
-    worse = make_result(scaled("supervised", "omega", 1.2), radius="1,3").save(tmp_path / "worse")
+    worse = make_result(scaled("supervised", "omega", 2.1), radius="1,3").save(tmp_path / "worse")
+    retrained = make_result(scaled("supervised", "omega", 1.5), radius="1,3").save(tmp_path / "re")
     easier = make_result(radius=0.1).save(tmp_path / "easier")
 
     assert cli("policy", result, "--out", policy).exit_code == 0
@@ -137,6 +138,9 @@ def test_a_starting_policy_passes_its_result_and_stops_a_worse_or_easier_run(cli
     assert policy.read_text() == cli("policy", result).stdout
     codes = [cli("gate", each, "--policy", policy).exit_code for each in (result, worse, easier)]
     assert codes == [0, 1, 3]
+    assert cli("gate", retrained, "--policy", policy).exit_code == 0
+    cli("policy", result, "--margin", "10%", "--out", tmp_path / "tight.yaml")
+    assert cli("gate", retrained, "--policy", tmp_path / "tight.yaml").exit_code == 1
 
 
 def test_a_lower_bound_gives_no_starting_policy(cli, tmp_path):

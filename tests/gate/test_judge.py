@@ -142,8 +142,9 @@ def test_a_doubted_candidate_can_only_fail_and_a_doubted_baseline_decides_nothin
     ("candidate", "failing"),
     [
         ({}, []),
-        ({"change": scaled("supervised", "omega", 1.2)}, ["supervised.omega"]),
-        ({"change": scaled("unsupervised", "omega", 1.2)}, ["unsupervised.omega"]),
+        ({"change": scaled("supervised", "omega", 2.1)}, ["supervised.omega"]),
+        ({"change": scaled("unsupervised", "omega", 1.5)}, []),
+        ({"change": scaled("unsupervised", "omega", 2.1)}, ["unsupervised.omega"]),
         ({"change": scaled("output", "msssim_recon", 0.9)}, ["output.msssim_recon"]),
         ({"change": scaled("supervised", "omega", 0.1), "clean": 0.95}, ["clean.msssim"]),
     ],

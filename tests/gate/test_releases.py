@@ -65,7 +65,7 @@ def test_a_more_sensitive_encoder_fails_and_the_old_result_cannot_stand_in(
     cli, audit, released, tmp_path
 ):
     # The decoder undoes the gain, so that reconstructions stay as they were.
-    factors = {"q_z_mean": 1.5, "p_x_layers.0.weight": 1 / 1.5}
+    factors = {"q_z_mean": 1.7, "p_x_layers.0.weight": 1 / 1.7}
     model = demo_copy(tmp_path / "sensitive.safetensors", factors)
 
     done, _ = audit(model, "--baseline", released)

@@ -140,6 +140,8 @@ def test_a_result_of_0_1_1_is_reported_and_gated():
         "conceal.detected",
         "clean.msssim",
         "clean.rmse",
+        "supervised.mean_shift",
+        "unsupervised.mean_shift",
     ]
 
 

@@ -20,7 +20,7 @@ from vaeaudit.auditing.originals import (
     rebased,
     stored_originals,
 )
-from vaeaudit.catalog.command import flag_of
+from vaeaudit.catalog.command import flag_of, spelt
 from vaeaudit.catalog.settings import Settings
 from vaeaudit.catalog.shapes import is_image
 from vaeaudit.common.validation import validated
@@ -30,22 +30,27 @@ from vaeaudit.data.spec import InputSpec
 from vaeaudit.errors import InputError
 from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.result import Result
-from vaeaudit.result.comparable import require_same_budget, require_same_effort
+from vaeaudit.result.comparable import require_audit, require_same_budget, require_same_effort
 from vaeaudit.result.record import SEARCH_VERSION, Record
 
 #: How the notes of format 1 begin that tell of a step after decoding.
 _CONVERSION = re.compile(r"(Anomalies: )?(Scaled from|Cropped|Converted|Resized|Removed the alpha)")
+#: A defence that is a name and a number, and so points to no code.
+_BUILT_IN_DEFENCE = re.compile(r"[a-z]+(:[\d.][\d./%e+-]*)?")
 _NEW_BASELINE = "If the change is meant, audit with --data alone and make that the new baseline."
 
 
 def settings_like(baseline: Result, given: dict[str, Any]) -> Settings:
     """Return the baseline's settings with `given` on top, if that still makes a fair test."""
+    require_audit(baseline.record, "lend its inputs to another run")
     stored = baseline.record.settings
-    settings = validated(
-        Settings,
-        stored.model_dump(include=set(Settings.model_fields) - Settings.names_where(local=True))
-        | given,
-    )
+    for step in () if "defence" in given else getattr(stored, "defence", ()):
+        if not _BUILT_IN_DEFENCE.fullmatch(step):
+            raise InputError(
+                f"The stored result was made with --defence {spelt(stored.defence)}, and a result "
+                "never chooses the code that runs. Give --defence yourself, or --defence none."
+            )
+    settings = validated(Settings, _inherited(baseline) | given)
     for name in sorted(Settings.names_where(chooses_inputs=True)):
         if getattr(settings, name) != getattr(stored, name):
             raise InputError(
@@ -56,19 +61,31 @@ def settings_like(baseline: Result, given: dict[str, Any]) -> Settings:
     return settings
 
 
+def drawing_settings(baseline: Result) -> Settings:
+    """Return the settings that draw the baseline's inputs again."""
+    return validated(Settings, _inherited(baseline, "defence"))
+
+
+def _inherited(baseline: Result, *left_out: str) -> dict[str, Any]:
+    names = set(Settings.model_fields) - Settings.names_where(local=True) - set(left_out)
+    return baseline.record.settings.model_dump(include=names)
+
+
 def draw_like(
     baseline: Result,
     pipeline: Pipeline,
     data: Any,
     anomalies: Any,
     draw_from: Callable[[Any, Any], Draw],
+    *,
+    any_groups: bool = False,
 ) -> tuple[Draw, list[Original]]:
     """Return the baseline's inputs and threat model, if the model prepares the same inputs.
 
     `draw_from` draws from data and anomalies with the baseline's settings.
     """
     spec = pipeline.spec
-    _require_same_shapes(baseline.record, spec, pipeline.groups)
+    _require_same_shapes(baseline.record, spec, None if any_groups else pipeline.groups)
     stored = _stored_draw(baseline)
     if spec.conditional != (stored.references.conditions is not None):
         raise InputError(
@@ -114,11 +131,11 @@ def stored_references(baseline: Result) -> tuple[Tensor, Tensor | None]:
     return references.values, labels if labels is not None and labels.ndim == 1 else None
 
 
-def _require_same_shapes(record: Record, spec: InputSpec, groups: int) -> None:
-    features = record.data.features
+def _require_same_shapes(record: Record, spec: InputSpec, groups: int | None) -> None:
+    features, their_groups = record.data.features, len(record.model.latents)
     for what, theirs, ours in (
         ("input shape", record.model.input_shape, tuple(spec.input_shape)),
-        ("number of latent groups", len(record.model.latents), groups),
+        ("number of latent groups", their_groups, groups or their_groups),
         ("features", features, list(spec.feature_names or ()) or features),
     ):
         if theirs != ours:

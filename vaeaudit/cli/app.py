@@ -7,7 +7,7 @@ import typer
 
 from vaeaudit import __version__
 from vaeaudit.cli.allocator import keep_freed_memory
-from vaeaudit.cli.commands import adapter, compare, gate, policy, report, run, score
+from vaeaudit.cli.commands import adapter, compare, gate, policy, replay, report, run, score
 from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.flags import Group, add_commands
 from vaeaudit.cli.streams import protect_streams
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 add_commands(app, demo=run.demo, run=run.run, score=score.score, gate=gate.gate)
 add_commands(app, policy=policy.policy, compare=compare.compare, report=report.report)
+add_commands(app, replay=replay.replay)
 _adapters = typer.Typer(cls=Group, help="List, write and check adapters.", no_args_is_help=True)
 add_commands(_adapters, list=adapter.list_adapters, new=adapter.new, check=adapter.check)
 app.add_typer(_adapters, name="adapter")

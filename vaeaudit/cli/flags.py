@@ -91,6 +91,9 @@ def _one(kind: type[Options], name: str, values: Any) -> Any:
         return values
     if kind.option(name).once and len(set(values)) > 1:
         raise InputError(f"{flag_of(name)} is given twice. Keep one.")
+    if kind.model_fields[name].annotation == tuple[Path, ...]:
+        # A path may hold a comma.
+        return values
     return ",".join(values) if _is_list(kind, name) else values[-1]
 
 

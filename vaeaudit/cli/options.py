@@ -1,12 +1,13 @@
 """What commands take beside an audit's settings: where things are read and written."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator
 
-from vaeaudit.catalog.command import spelt
+from vaeaudit.catalog.command import command_line, spelt
 from vaeaudit.catalog.option import AUDITED, DETECTOR, GATE, MODULE, OUTPUT, Option, Options
 from vaeaudit.catalog.settings import Count, Number, Settings
 from vaeaudit.cli.verdict_files import claim
@@ -87,16 +88,18 @@ class VerdictOptions(Options):
         Path | None, Option(GATE, "FILE", "YAML of limits that the model must keep.", once=True)
     ] = None
     baseline: Annotated[
-        Path | None, Option(GATE, "DIR", "Result of the release to be no worse than.", once=True)
-    ] = None
+        tuple[Path, ...],
+        BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+        Option(GATE, "DIR", "Result to be no worse than. Repeat it for other training seeds."),
+    ] = ()
     junit: Annotated[Path | None, Option(OUTPUT, "FILE", "Write the verdict as JUnit XML.")] = None
     markdown: Annotated[Path | None, Option(OUTPUT, "FILE", "Write verdict and figures.")] = None
 
-    def open_gate(self) -> tuple[Policy | None, Result | None]:
-        """Claim the verdict's files, and return the policy and the baseline."""
+    def open_gate(self) -> tuple[Policy | None, list[Result]]:
+        """Claim the verdict's files, and return the policy and the baselines."""
         claim(junit=self.junit, markdown=self.markdown)
         policy = load_policy(self.policy) if self.policy else None
-        return policy, load_result(self.baseline) if self.baseline else None
+        return policy, [load_result(folder) for folder in self.baseline]
 
 
 class RunOptions(Settings, VerdictOptions, InputOptions):
@@ -115,4 +118,11 @@ class RunOptions(Settings, VerdictOptions, InputOptions):
 
     def repeatable(self) -> dict[str, Any]:
         """Return the options that were given and that decide the result, the model first."""
-        return self.model_dump(exclude_unset=True, exclude=self.names_where(group=OUTPUT))
+        given = self.model_dump(exclude_unset=True, exclude=self.names_where(group=OUTPUT))
+        # Left out, a stored result's defence would be inherited.
+        return given | ({"defence": "none"} if given.get("defence") == () else {})
+
+    def command(self) -> str:
+        """Return the `vaeaudit run` command that repeats this one."""
+        baselines = (f"--baseline {shlex.quote(str(folder))}" for folder in self.baseline)
+        return " ".join([command_line(self.repeatable() | {"baseline": None}), *baselines])

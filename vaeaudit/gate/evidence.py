@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from vaeaudit.catalog.registry import METRICS
-from vaeaudit.gate.policy import CLEAN, FigureKey, Scope
+from vaeaudit.gate.policy import CLEAN, FigureKey, Scope, minimises
 from vaeaudit.result import Result
 from vaeaudit.result.record import CheckResult, Record, Summary
 
@@ -21,6 +21,8 @@ class Evidence:
     values: pd.Series
     #: Why it may understate the damage. Empty if it can be trusted.
     doubt: str
+    #: It rests on references that held up to the cap, so the true figure is at least this.
+    capped: bool = False
 
 
 def covered(record: Record, key: FigureKey, scope: Scope) -> list[Summary | None]:
@@ -42,7 +44,18 @@ def evidence_of(result: Result, key: FigureKey, case: Summary | None) -> Evidenc
     doubts = [failure(check) for check in record.doubts(case)]
     if not doubts and (lost := int((~np.isfinite(values.to_numpy())).sum())):
         doubts = [f"{lost} of its {len(values)} values are not finite. Mend the model or adapter."]
-    return Evidence(value, values, " ".join(dict.fromkeys(doubts)))
+    if has_rows and getattr(key.metric, "any_per_reference", False):
+        by_reference = values.groupby(level="reference").max()
+        index = pd.MultiIndex.from_product([by_reference.index, [-1]], names=values.index.names)
+        values = by_reference.set_axis(index)
+    capped = has_rows and key.is_minimised and _is_capped(result, key, case)
+    return Evidence(value, values, " ".join(dict.fromkeys(doubts)), capped)
+
+
+def _is_capped(result: Result, key: FigureKey, case: Summary | None) -> bool:
+    """Say whether the statistic would grow if the unbroken references held for ever."""
+    unbounded = _values(result, key.name, case).where(_values(result, "broken", case) == 1, np.inf)
+    return bool(np.isinf(unbounded.agg("min" if key.statistic == "worst" else key.statistic)))
 
 
 def _values(result: Result, name: str, case: Summary | None) -> pd.Series:
@@ -65,9 +78,11 @@ def earlier_evidence(
         return evidence_of(baseline, key, None)
     # Attacks on all groups match even if the candidate has another number of them.
     all_groups = [len(baseline.record.model.latents)] if case.k_a == groups else []
-    summaries = {(s.attack, s.radius, s.k_a): s for s in baseline.record.summaries}
+    # A smallest change is the same under any cap that it stays below.
+    alike = (s for s in baseline.record.summaries if key.is_minimised or s.radius == case.radius)
+    summaries = {s.k_a: s for s in alike if s.attack == case.attack}
     for k_a in (case.k_a, *all_groups):
-        if match := summaries.get((case.attack, case.radius, k_a)):
+        if match := summaries.get(k_a):
             return evidence_of(baseline, key, match)
     return None
 
@@ -76,6 +91,12 @@ def is_about_detector(record: Record, key: FigureKey) -> bool:
     # The score of clean inputs shares its name, and so this property, with that of attacked ones.
     attack, metric = record.attack(key.source), METRICS.get(key.name, key.metric)
     return attack.needs_alarm or attack.on_anomalies or metric.of == "detector"
+
+
+def is_about_breaking(record: Record, key: FigureKey) -> bool:
+    """Say whether the figure depends on --broken-at."""
+    attack = record.attack(key.source)
+    return (key.name == "broken" or minimises(attack)) and not attack.on_anomalies
 
 
 def failure(check: CheckResult) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,14 +22,24 @@ _STATISTICS: dict[str, Callable] = {"mean": np.mean, "median": np.median, "worst
 
 @dataclass(frozen=True)
 class Pairs:
-    """One metric of the same rows in two results."""
+    """One metric of the same rows in the candidate and the baselines."""
 
     candidate: np.ndarray
+    #: Shape (rows,), or (baselines, rows).
     baseline: np.ndarray
     #: The reference of each row. Rows that share a reference or a target are alike.
     references: np.ndarray
     #: The target of each row, or −1 in every row. None is the same.
     targets: np.ndarray | None = None
+
+
+class SeedReach(NamedTuple):
+    """How much worse than the baselines' mean another seed may be, at the end of a 95% interval."""
+
+    #: If the spread between seeds is what the baselines show.
+    likely: float
+    #: Allowing for how roughly so few of them show it.
+    most: float
 
 
 @dataclass(frozen=True)
@@ -44,14 +55,21 @@ class Worsening:
     references: int
     #: 0 if the rows have none.
     targets: int = 0
+    #: None with one baseline.
+    seeds: SeedReach | None = None
 
     @property
     def outcome(self) -> Outcome:
         if self.high is not None and self.high <= self.allowed:
             return Outcome.PASSED
-        if self.low is not None and self.low > self.allowed:
+        if self.low is not None and self.low > self.allowed and not self.within_seeds:
             return Outcome.FAILED
         return Outcome.INCONCLUSIVE
+
+    @property
+    def within_seeds(self) -> bool:
+        """It is beyond the tolerance, but the baselines differ by as much among themselves."""
+        return self.seeds is not None and self.allowed < self.value <= self.seeds.likely
 
     @property
     def references_needed(self) -> int | None:
@@ -78,12 +96,13 @@ def worsening(pairs: Pairs, key: FigureKey, tolerance: Tolerance) -> Worsening:
     design = Design.of(pairs.references, pairs.targets)
     sign = 1.0 if key.metric.worse == "high" else -1.0
     logarithmic = key.metric.kind == "divergence"
-    values = np.stack([pairs.candidate, pairs.baseline]).astype(float)
+    values = np.vstack([pairs.candidate, pairs.baseline]).astype(float)
     if logarithmic:
         values = np.log(np.maximum(values, 0) + DIVERGENCE_FLOOR)
     # From here on, higher is worse.
     values = sign * values
-    now, before = _STATISTICS[key.statistic](values, axis=1)
+    figures = _STATISTICS[key.statistic](values, axis=1)
+    now, before = figures[0], figures[1:].mean()
 
     share, amount, size = tolerance.by or 0.0, tolerance.absolute or 0.0, abs(float(before))
     as_ratio = not logarithmic and tolerance.by is not None and size > 0 and share * size >= amount
@@ -95,16 +114,22 @@ def worsening(pairs: Pairs, key: FigureKey, tolerance: Tolerance) -> Worsening:
             _pull_on_median(side, design) if key.statistic == "median" else side - side.mean()
             for side in values
         ]
+        ours, theirs = pulls[0], np.mean(pulls[1:], axis=0)
         # The baseline's figure, which a ratio divides by, depends on the draw as well.
-        moved = (pulls[0] - pulls[1] * now / before) / size if as_ratio else pulls[0] - pulls[1]
+        moved = (ours - theirs * now / before) / size if as_ratio else ours - theirs
         change = around(value, error_of(moved / len(moved), design))
-    if logarithmic:
-        ends = (
-            None if end is None else sign * math.expm1(min(sign * end, _LOG_CAP)) for end in change
-        )
-        change = Interval._make(ends)
+
+    def shown(worse_by: float) -> float:
+        return sign * math.expm1(min(sign * worse_by, _LOG_CAP)) if logarithmic else worse_by
+
+    change = Interval._make(None if end is None else shown(end) for end in change)
+    seeds = None
+    if (count := len(figures) - 1) > 1:
+        # The candidate's seed and the mean of the baselines both vary.
+        error = figures[1:].std(ddof=1) * math.sqrt(1 + 1 / count) / (size if as_ratio else 1)
+        seeds = SeedReach(shown(float(Z * error)), shown(float(student(count - 1) * error)))
     relative = logarithmic or as_ratio
-    return Worsening(*change, share if relative else amount, relative, *design.counts)
+    return Worsening(*change, share if relative else amount, relative, *design.counts, seeds)
 
 
 def _change(now: float, before: float, as_ratio: bool) -> float:
@@ -122,7 +147,7 @@ def _pull_on_median(values: np.ndarray, design: Design) -> np.ndarray:
 
 def _resampled_worst(value: float, values: np.ndarray, design: Design, as_ratio: bool) -> Interval:
     """Resample references and targets: a worst case has no error in closed form."""
-    error = error_of(values[0] - values[1], design)
+    error = error_of(values[0] - values[1:].mean(axis=0), design)
     if error is None:
         return Interval(value)
     generator = np.random.default_rng(0)
@@ -132,8 +157,8 @@ def _resampled_worst(value: float, values: np.ndarray, design: Design, as_ratio:
     for _ in range(_RESAMPLES):
         drawn = [np.bincount(generator.integers(n, size=n), minlength=n) > 0 for n in counts]
         if (rows := drawn[0][units[0]] & drawn[1][units[1]]).any():
-            now, before = values[:, rows].max(axis=1)
-            changes.append(_change(now, before, as_ratio))
+            worst = values[:, rows].max(axis=1)
+            changes.append(_change(worst[0], worst[1:].mean(), as_ratio))
     # Resamples of a few inputs vary too little, by about as much as Student's t allows for.
     few = error.reach / error.standard / Z if error.standard else 1.0
     low, high = value + few * (np.quantile(changes, [0.025, 0.975]) - value)

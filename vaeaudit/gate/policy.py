@@ -3,18 +3,19 @@
 import math
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from vaeaudit.catalog.attack import AttackInfo
 from vaeaudit.catalog.metric import Metric
 from vaeaudit.catalog.registry import ATTACKS, CLEAN_METRICS, METRICS
 from vaeaudit.catalog.settings import Norm, Number, Radius
 from vaeaudit.common.validation import read_yaml, suggestion, validated
 from vaeaudit.errors import InputError
-from vaeaudit.result.record import Case
+from vaeaudit.result.record import Case, installed_attack
 
 MAX_RULES = 1000
 #: Radii this close are one, so that a printed 0.03137 names 8/255.
@@ -22,6 +23,12 @@ RADIUS_TOLERANCE = 1e-3
 
 CLEAN = "clean"
 STATISTICS = ("mean", "median", "worst")
+#: The default terms for a smallest change. A code that is 25% more sensitive lowers it by 20%.
+MINIMISED_TOLERANCE = {"by": "20%"}
+
+
+def minimises(attack: AttackInfo) -> bool:
+    return getattr(attack, "minimises", False)
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,16 @@ class FigureKey:
 
     @property
     def metric(self) -> Metric:
-        return _metrics_of(self.source)[self.name]
+        metric = _metrics_of(self.source)[self.name]
+        if self.is_minimised:
+            return replace(metric, worse="low", tolerance=MINIMISED_TOLERANCE)
+        return metric
+
+    @property
+    def is_minimised(self) -> bool:
+        """It is the size of the smallest change that the attack found, and lower is worse."""
+        attack = installed_attack(self.source)
+        return minimises(attack) and self.name in attack.main_metrics
 
     def __str__(self) -> str:
         return f"{self.source}.{self.name}.{self.statistic}".removesuffix(".mean")

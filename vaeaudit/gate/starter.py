@@ -12,18 +12,23 @@ from vaeaudit.gate.default import default_rules
 from vaeaudit.gate.evidence import covered
 from vaeaudit.gate.judge import require_real_inputs
 from vaeaudit.gate.policy import FigureKey, Scope, Tolerance
+from vaeaudit.result.comparable import require_audit
 from vaeaudit.result.record import Figure, Record
 
 #: The least margin, for a figure at or near 0.
 _LEAST_MARGIN = 0.001
 
 
-def starting_policy(record: Record, margin: str) -> str:
-    """Return YAML that limits the default rules' figures to `margin` beyond their intervals."""
+def starting_policy(record: Record, margin: str | None) -> str:
+    """Return YAML that limits the default rules' figures to `margin` beyond their intervals.
+
+    None leaves room for retraining: each figure's default tolerance, and at least 10%.
+    """
     try:
-        share = validated(Tolerance, {"by": margin}).by or 0.0
+        share = validated(Tolerance, {"by": "10%" if margin is None else margin}).by or 0.0
     except InputError:
         raise InputError(f"Cannot use {margin!r} as --margin. Write it like 10%.") from None
+    require_audit(record, "give a policy")
     require_real_inputs(generated=record.data.generated)
     if failed := next(iter(record.failed_checks), None):
         raise InputError(
@@ -33,11 +38,13 @@ def starting_policy(record: Record, margin: str) -> str:
     rules = default_rules(record, len(record.model.latents))
     require = {}
     for key, scope in rules:
-        limits = list(_limits(record, key, scope, share))
+        room = max(share, scope.by or 0) if margin is None else share
+        limits = list(_limits(record, key, scope, room))
         require[str(key)] = limits[0] if len(limits) == 1 else limits
     regress = {str(key): _written(tolerance) for key, tolerance in rules}
+    beyond = "with room for retraining" if margin is None else f"{100 * share:g}%"
     return (
-        f"# Limits {100 * share:g}% beyond the 95% intervals of {printable(record.model.name)}.\n"
+        f"# Limits {beyond} beyond the 95% intervals of {printable(record.model.name)}.\n"
         "# They say what this model does, not what is safe: set them to what you need.\n"
         f"{_dumped({'require': require})}\n"
         "# With --baseline these rules apply too. Remove the # signs to change them.\n"
@@ -54,12 +61,17 @@ def _limits(
     for case in cases:
         if figure := (case or record.clean).figures.get(key.name):
             # Naming the setting keeps a run with a smaller budget from passing.
-            where = case.case().model_dump(exclude={"attack"}) if case else {}
+            # A cap is no budget: a lower one only gives a lower bound.
+            unnamed = {"attack", "radius"} if key.is_minimised else {"attack"}
+            where = case.case().model_dump(exclude=unnamed) if case else {}
             yield _limit(figure, key, share) | where
 
 
 def _limit(figure: Figure, key: FigureKey, share: float) -> dict[str, object]:
     ends = [end for end in (figure.mean, figure.low, figure.high) if end is not None]
+    if key.statistic == "median" and figure.mean:
+        # A median has no stored interval, and borrows the mean's in proportion.
+        ends = [end * figure.median / figure.mean for end in ends]
     name, sign, end = (
         ("max", 1, max(ends)) if key.metric.worse == "high" else ("min", -1, min(ends))
     )

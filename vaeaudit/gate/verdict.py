@@ -2,13 +2,20 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
 class Outcome(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     INCONCLUSIVE = "inconclusive"
+
+
+class Needs(NamedTuple):
+    """How many inputs would decide. 0 targets leaves them as they are."""
+
+    references: int
+    targets: int
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,8 @@ class Row:
     reason: str = ""
     #: The paired change from the baseline, with its 95% interval.
     change: str = ""
+    #: Set if it is inconclusive only for lack of inputs.
+    needs: Needs | None = None
 
     @property
     def title(self) -> str:
@@ -39,7 +48,7 @@ class Verdict:
     rows: tuple[Row, ...]
     #: What the reader should know, though it decided nothing.
     notes: tuple[str, ...] = ()
-    #: The baseline's model.
+    #: The baselines' models.
     baseline: str | None = None
 
     @property
@@ -49,6 +58,15 @@ class Verdict:
             return Outcome.FAILED
         passed = self.rows and not self.count(Outcome.INCONCLUSIVE)
         return Outcome.PASSED if passed else Outcome.INCONCLUSIVE
+
+    @property
+    def needs(self) -> Needs | None:
+        """How many inputs would decide every open rule, if nothing else is lacking."""
+        needs = [row.needs for row in self.rows if row.outcome != Outcome.PASSED]
+        known = [each for each in needs if each]
+        if not known or len(known) < len(needs):
+            return None
+        return Needs(max(n.references for n in known), max(n.targets for n in known))
 
     def count(self, outcome: Outcome) -> int:
         return sum(row.outcome == outcome for row in self.rows)

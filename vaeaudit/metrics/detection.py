@@ -59,7 +59,7 @@ METRICS = [
         "Ω, counted as 0 where x_a is detected",
         "high",
         derive=partial(_undetected, "omega"),
-        tolerance={"by": "25%"},
+        tolerance={"by": "100%"},
     ),
     _metric(
         "undetected_shift",

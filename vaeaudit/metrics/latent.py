@@ -15,7 +15,7 @@ METRICS = [
         "high",
         measure=lambda seen: seen.between(seen.code, seen.clean_code),
         main=True,
-        tolerance={"by": "10%"},
+        tolerance={"by": "100%"},
     ),
     _divergence(
         "omega_per_dim",
@@ -37,7 +37,7 @@ METRICS = [
         "shift of the code's mean, in units of the clean codes' spread",
         "high",
         measure=lambda seen: seen.in_spreads(seen.code, seen.clean_code),
-        tolerance={"by": "10%"},
+        tolerance={"by": "25%"},
     ),
     Metric(
         "tokens_changed",

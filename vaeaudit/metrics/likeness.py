@@ -53,7 +53,7 @@ def _metric(pair: _Pair, images: bool) -> Metric:
         worse = "high" if (pair.fooled_if == "alike") == images else "low"
     reading = f"{worse} means fooled" if worse else f"near {int(images)} is hard to see"
     # A share of a score near 0 is only noise, hence the absolute tolerances beside the shares.
-    tolerance = {"by": "5%", "absolute": 0.01} if images else {"by": "10%", "absolute": 0.001}
+    tolerance = {"by": "5%", "absolute": 0.01} if images else {"by": "35%", "absolute": 0.001}
     return Metric(
         f"{'msssim' if images else 'rmse'}_{pair.name}",
         f"{'MS-SSIM' if images else 'RMSE'} {pair.label}",
@@ -77,7 +77,7 @@ METRICS = [
         "similarity",
         lambda seen: seen.msssim(seen.x_r, seen.full_r) if seen.of_images else None,
         of="clean",
-        tolerance={"by": "2%"},
+        tolerance={"by": "4%"},
         order=20,
     ),
     Metric(

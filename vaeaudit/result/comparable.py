@@ -26,6 +26,15 @@ INPUT_TOLERANCE = 1e-4
 _REUSE = "Audit the candidate with `vaeaudit run --baseline`, which reuses settings and inputs."
 
 
+def require_audit(record: Record, purpose: str) -> None:
+    """Refuse a replay, in which nobody attacked the model. `purpose` goes on from "it cannot"."""
+    if record.replay_of is not None:
+        raise InputError(
+            f"The result of {record.model.name} is a replay of inputs made for {record.replay_of}, "
+            f"and no audit, so it cannot {purpose}. Audit the model with `vaeaudit run`."
+        )
+
+
 def require_comparable(candidate: Result, baseline: Result) -> None:
     """Refuse a candidate that was not put to the baseline's test."""
     now, before = candidate.record, baseline.record
@@ -65,6 +74,12 @@ def require_same_detector(candidate: Record, baseline: Record) -> None:
     _refuse(detector_differences(candidate, baseline))
 
 
+def require_same_breaking(candidate: Record, baseline: Record) -> None:
+    """Refuse to compare what is broken by two definitions."""
+    limits = (getattr(record.settings, "broken_at", None) for record in (candidate, baseline))
+    _refuse(_differing("--broken-at", *limits))
+
+
 def version_differences(one: Record, other: Record) -> Iterator[str]:
     yield from _differing("metric definitions: version", one.metrics_version, other.metrics_version)
     yield from _differing("the search: version", one.search_version, other.search_version)
@@ -94,6 +109,7 @@ def budget_differences(one: AnySettings, other: AnySettings) -> Iterator[str]:
     yield from _differing("k_A", one.k_a, other.k_a)
     yield from _differing("frozen features", tuple(sorted(one.frozen)), tuple(sorted(other.frozen)))
     yield from _differing("bounds", one.bounds, other.bounds)
+    yield from _differing("--distance", *(getattr(s, "distance", None) for s in (one, other)))
 
 
 def feature_differences(one: Result, other: Result) -> Iterator[str]:

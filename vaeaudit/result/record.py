@@ -197,6 +197,8 @@ class Record(Part):
     created: str
     #: A command line that repeats the run.
     command: str
+    #: The model that the adversarial inputs were made for, if this is a replay and no audit.
+    replay_of: str | None = None
     #: With every default filled in.
     settings: StoredSettings
     model: ModelInfo

@@ -10,8 +10,8 @@ from typer import Argument, Option
 def policy(
     result: Annotated[Path, Argument(help="The result folder of a release that you accept.")],
     margin: Annotated[
-        str, Option(help="How much worse than this result a later one may be.")
-    ] = "10%",
+        str | None, Option(help="How much worse a later result may be. Default: by the figure.")
+    ] = None,
     out: Annotated[Path | None, Option(help="A new file. Default: standard output.")] = None,
 ) -> None:
     """Write a starting policy, with limits a margin beyond a result's figures."""

@@ -2,10 +2,10 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from vaeaudit.catalog.command import command_line
 from vaeaudit.catalog.settings import Settings
 from vaeaudit.cli.commands.gate import deliver
 from vaeaudit.cli.demo import IMAGES, MODEL
@@ -13,6 +13,7 @@ from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.options import RESULTS, RunOptions
 from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
+from vaeaudit.gate.baselines import require_alike
 from vaeaudit.gate.judge import judge, require_real_inputs
 from vaeaudit.gate.policy import Policy
 from vaeaudit.gate.stored import store_verdict
@@ -22,6 +23,9 @@ from vaeaudit.result.comparable import require_current
 from vaeaudit.result.export import MARKDOWN, PAGE
 from vaeaudit.result.folder import REPORT_PAGE
 from vaeaudit.result.record import SEARCH_VERSION
+
+if TYPE_CHECKING:
+    from vaeaudit.model.adapter import Adapter
 
 
 def run(options: RunOptions) -> Exit:
@@ -42,14 +46,16 @@ def _short(path: Path) -> str:
 def _audit(chosen: RunOptions, command: str | None = None) -> Exit:
     if chosen.model is None:
         raise InputError("Say which model to audit with --model, or try `vaeaudit demo`.")
-    policy, baseline = chosen.open_gate()
+    policy, baselines = chosen.open_gate()
+    require_alike(baselines)
+    baseline = baselines[0] if baselines else None
     if chosen.junit and not (policy or baseline):
         raise InputError("--junit writes a gate's verdict. Add --policy or --baseline.")
     if policy:
         generated = baseline.record.data.generated if baseline else not chosen.data
         require_real_inputs(generated=generated)
     if chosen.out:
-        _require_apart(chosen.out, chosen.model)
+        require_apart(chosen.out, chosen.model)
 
     from vaeaudit.adapters.identity import describe_model
     from vaeaudit.auditing.run import Job
@@ -67,29 +73,30 @@ def _audit(chosen: RunOptions, command: str | None = None) -> Exit:
             chosen.time_limit,
             progress if ranks.rank == 0 else None,
             ranks,
-            command or command_line(chosen.repeatable()),
+            command or chosen.command(),
         )
-        try:
-            adapter = chosen.load(baseline.record.model if baseline else None)
-        except InputError as error:
-            if baseline and not chosen.adapter and ":" in (used := baseline.record.model.adapter):
-                # A stored result never chooses the code that runs.
-                raise InputError(f"{error} The baseline was made with --adapter {used}.") from error
-            raise
+        adapter = load_like(chosen, baseline)
         if baseline and baseline.record.search_version != SEARCH_VERSION:
             require_current(baseline.record, describe_model(adapter))
         result, folder = job.run(adapter)
     if result is None or folder is None:
         return Exit.DONE
-    try:
-        code = _present(result, folder, chosen, policy, baseline)
-    finally:
-        print(printable(f"The result is in {folder}"), file=sys.stderr)
+    code = present(result, folder, chosen, policy, baselines)
     job.finish()
     return code
 
 
-def _require_apart(out: Path, model: str) -> None:
+def load_like(chosen: RunOptions, stored: Result | None) -> "Adapter":
+    try:
+        return chosen.load(stored.record.model if stored else None)
+    except InputError as error:
+        if stored and not chosen.adapter and ":" in (used := stored.record.model.adapter):
+            # A stored result never chooses the code that runs.
+            raise InputError(f"{error} The baseline was made with --adapter {used}.") from error
+        raise
+
+
+def require_apart(out: Path, model: str) -> None:
     # A model may be a folder, or read the files beside it, and is told by their hash.
     home = model if os.path.isdir(model) else Path(model).parent  # noqa: PTH112 (never raises)
     if os.path.exists(model) and os.path.realpath(home) == os.path.realpath(out):  # noqa: PTH110
@@ -99,10 +106,27 @@ def _require_apart(out: Path, model: str) -> None:
         )
 
 
-def _present(
-    result: Result, folder: Path, chosen: RunOptions, policy: Policy | None, baseline: Result | None
+def present(
+    result: Result,
+    folder: Path,
+    chosen: RunOptions,
+    policy: Policy | None = None,
+    baselines: Sequence[Result] = (),
 ) -> Exit:
     """Write the page, print the report and deliver the verdict, if one was asked for."""
+    try:
+        return _presented(result, folder, chosen, policy, baselines)
+    finally:
+        print(printable(f"The result is in {folder}"), file=sys.stderr)
+
+
+def _presented(
+    result: Result,
+    folder: Path,
+    chosen: RunOptions,
+    policy: Policy | None,
+    baselines: Sequence[Result],
+) -> Exit:
     from vaeaudit.report.html import render_page
     from vaeaudit.report.markdown import result_markdown
     from vaeaudit.report.terminal import print_report
@@ -113,14 +137,14 @@ def _present(
         PAGE.write(folder / REPORT_PAGE, render_page(result, verdict))
 
     try:
-        verdict = judge(result, policy, baseline) if policy or baseline else None
+        verdict = judge(result, policy, baselines) if policy or baselines else None
     except InputError as refusal:
         write_page(Verdict((), (str(refusal),)))
         raise
     write_page(verdict)
     print_report(result, gated=verdict is not None)
     if verdict:
-        return deliver(verdict, result, chosen)
+        return deliver(verdict, result, baselines, chosen)
     if chosen.markdown:
         MARKDOWN.write(chosen.markdown, result_markdown(result))
     return Exit.DONE if result.record.conclusive else Exit.INCONCLUSIVE

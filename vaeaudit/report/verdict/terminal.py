@@ -1,5 +1,7 @@
 """A verdict in the terminal."""
 
+from collections.abc import Sequence
+
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -12,7 +14,9 @@ from vaeaudit.result import Result
 _STYLES = {Outcome.PASSED: "green", Outcome.FAILED: "red", Outcome.INCONCLUSIVE: "yellow"}
 
 
-def print_verdict(verdict: Verdict, result: Result, console: Console | None = None) -> None:
+def print_verdict(
+    verdict: Verdict, result: Result, console: Console | None = None, commands: Sequence[str] = ()
+) -> None:
     """Print the rules, then the reasons, and last the outcome, where a CI log ends."""
     console = console or open_console()
     against = f" against {verdict.baseline}" if verdict.baseline else ""
@@ -32,6 +36,9 @@ def print_verdict(verdict: Verdict, result: Result, console: Console | None = No
         console.print(Text.assemble((f"{titles}: ", "bold"), plain(reason), "\n"))
     for note in verdict.notes:
         console.print(Text(note, "dim"))
+    for command in commands:
+        # A command that is broken into lines cannot be pasted.
+        console.print(plain(f"  {command}"), soft_wrap=True)
     style = f"bold {_STYLES[verdict.outcome]}"
     console.print(Text.assemble((verdict.headline, style), f" ({verdict.tally})"))
 
