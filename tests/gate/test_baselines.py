@@ -113,7 +113,7 @@ class Uneven(LinearVAE):
 def test_the_printed_commands_audit_both_models_with_enough_inputs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("my rows.npy", LinearVAE().data(2000))
-    (tmp_path / "gate.yaml").write_text("regress: {output.rmse_recon: 25%}")
+    (tmp_path / "gate.yaml").write_text("regress: {output.rmse_recon: 15%}")
     small = ("--attack", "output", "--starts", 2, "--references", 4, "--no-anomaly")
     old = ("--model", "m", "--adapter", "tests.models:LinearVAE")
     new = ("--model", "m", "--adapter", f"{__name__}:Uneven", "--policy", "gate.yaml")
@@ -128,4 +128,4 @@ def test_the_printed_commands_audit_both_models_with_enough_inputs(cli, tmp_path
     settings = vaeaudit.load_result(first[-1]).record.settings
     assert (settings.references > 4, settings.radius, settings.starts) == (True, (0.1,), 2)
     done = cli(*second)
-    assert done.exit_code in (0, 1), done.stdout + done.stderr
+    assert done.exit_code == 1, done.stdout + done.stderr
