@@ -119,8 +119,8 @@ def test_an_interval_across_the_tolerance_names_a_number_of_references_that_tell
     needed = int(re.search(r"About (\d+) references", few.rows[0].reason)[1])
 
     assert few.outcome == "inconclusive"
-    assert needed == pytest.approx((1.96 * np.log(1.5) / np.log(1.1)) ** 2, rel=0.25)
-    assert noisy(2 * needed).outcome == "passed"
+    assert needed == pytest.approx(((1.96 + 1.28) * np.log(1.5) / np.log(1.1)) ** 2, rel=0.25)
+    assert noisy(needed).outcome == "passed"
 
 
 def test_one_reference_decides_nothing():

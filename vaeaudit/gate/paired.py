@@ -13,6 +13,8 @@ from vaeaudit.stats.intervals import Design, Interval, Z, around, error_of, stud
 
 #: Added to a divergence before its logarithm, so that 0 against 0 is no change.
 DIVERGENCE_FLOOR = 1e-6
+#: The normal quantile of 90%. Without it, a new draw of the needed size decides half the time.
+_POWER = 1.281552
 _TINY = 1e-12
 _RESAMPLES = 1000
 #: Two targets can stretch an interval of logarithms beyond what a float holds.
@@ -83,7 +85,8 @@ class Worsening:
         reach = (self.high if gap > 0 else self.low) - self.value
         # An interval narrows with the root of the count, and as Student's t nears the normal.
         errors = reach / student(self.references - 1) / gap
-        return max(self.references + 1, math.ceil(self.references * (Z * errors) ** 2) + 2)
+        needed = self.references * ((Z + _POWER) * errors) ** 2
+        return max(self.references + 1, math.ceil(needed) + 2)
 
     @property
     def targets_needed(self) -> int:
