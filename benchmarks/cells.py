@@ -80,9 +80,12 @@ class Cell:
 
 @contextmanager
 def cell(model, *, seed=UNSEEN_SEED, device="auto", **settings):
+    """`model` is a name in MODELS, or an adapter that takes the demo's images."""
     keep_freed_memory()
-    path, options = MODELS[model]
-    adapter = vaeaudit.load_adapter(path, **options)
+    adapter = model
+    if isinstance(model, str):
+        path, options = MODELS[model]
+        adapter = vaeaudit.load_adapter(path, **options)
     chosen = Settings(seed=seed, anomaly=False, **settings)
     with set_up(adapter, chosen, device) as pipeline:
         chosen = completed(chosen, pipeline)
@@ -90,6 +93,7 @@ def cell(model, *, seed=UNSEEN_SEED, device="auto", **settings):
         drawn = draw(
             pipeline.spec, photos(seed=seed) if model == "sd" else IMAGES, chosen, **counts
         )
+        pipeline.defend(drawn.space, drawn.references.values)
         roles = [drawn.references, drawn.targets]
         context = SearchContext(CleanPass.of(pipeline, drawn.space, roles, chosen.k_a), chosen)
         yield Cell(adapter, context, cases_of(chosen, pipeline.groups)[0])

@@ -55,6 +55,23 @@ def foolbox_pgd(attack, rows, *, steps, batch, seed=0):
     return _in_batches(attack, rows, batch, perturbed)
 
 
+def ddn(attack, rows, *, steps, batch, seed=0):
+    """Foolbox's search for the smallest change, on a classifier that says "broken" or not."""
+    import foolbox
+
+    def perturbed(x, part):
+        class Broken(torch.nn.Module):
+            def forward(self, x):
+                excess = attack.objective().gain(x, part) / attack.attack.goal(attack, part) - 1
+                return torch.stack([torch.zeros_like(excess), excess], dim=1)
+
+        model = foolbox.PyTorchModel(Broken().eval(), (0, 1), device=rows.device)
+        return foolbox.attacks.DDNAttack(steps=steps).run(model, x, torch.zeros_like(part))
+
+    torch.manual_seed(seed)
+    return _in_batches(attack, rows, batch, perturbed)
+
+
 def authors(attack, rows, *, steps=1000):
     """The paper's code for supervised attacks: one pair at a time, Adam on SKL + ‖ε‖₂, with no
     budget, no clipping, and the weights' gradients on."""

@@ -21,6 +21,7 @@ _HOMES = {
     "read_checkpoint": "adapters.checkpoint",
     "read_config": "adapters.config",
     "read_weights": "adapters.weights",
+    "replay": "auditing.replay",
     "score": "auditing.scoring",
 }
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from vaeaudit.adapters.weights import load_weights as load_weights
     from vaeaudit.adapters.weights import read_weights as read_weights
     from vaeaudit.auditing.adapter_check import check_adapter as check_adapter
+    from vaeaudit.auditing.replay import replay as replay
     from vaeaudit.auditing.run import audit as audit
     from vaeaudit.auditing.scoring import score as score
     from vaeaudit.errors import AdapterError as AdapterError

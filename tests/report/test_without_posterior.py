@@ -129,7 +129,7 @@ def test_the_default_gate_and_the_starting_policy_use_what_stands_in(table_resul
     rows = judge(result, None, result).rows
 
     assert expected <= {row.rule for row in rows} == policy["require"].keys()
-    assert ("unsupervised.mean_shift" in policy["require"]) == (code != "gaussian")
+    assert ("unsupervised.omega" in policy["require"]) == (code == "gaussian")
     assert "not measured" not in {row.measured for row in rows}
     assert judge(result, parse_policy(policy), None).outcome == "passed"
 

@@ -44,7 +44,7 @@ def settings_like(baseline: Result, given: dict[str, Any]) -> Settings:
     """Return the baseline's settings with `given` on top, if that still makes a fair test."""
     require_audit(baseline.record, "lend its inputs to another run")
     stored = baseline.record.settings
-    for step in () if "defence" in given else getattr(stored, "defence", ()):
+    for step in () if "defence" in given else stored.defence:
         if not _BUILT_IN_DEFENCE.fullmatch(step):
             raise InputError(
                 f"The stored result was made with --defence {spelt(stored.defence)}, and a result "

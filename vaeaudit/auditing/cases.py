@@ -1,6 +1,7 @@
 """Take the cases of an audit from search to rows, checks and curves."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -89,8 +90,12 @@ class Auditor:
             if search.searched:
                 on_encoder = task.attack.through == "encoder"
                 checks = list(search_checks(search.mend(), case, on_encoder=on_encoder))
-        with phase("scoring", label_of(case)):
-            result = self._measured(search, checks)
+        return self.score(search, checks)
+
+    def score(self, search: MendedSearch, checks: Sequence[CheckResult] = ()) -> CaseResult:
+        task, case = search.task, search.task.case
+        with self.work.progress.phase("scoring", label_of(case)):
+            result = self._measured(search, list(checks))
             if self.detector:
                 self._detect(self.detector, result)
             threshold = self.detector.info.threshold if self.detector else None

@@ -13,10 +13,9 @@ from torch import nn
 from vaeaudit.adapters.plain import with_conventions
 from vaeaudit.auditing.assemble import assemble
 from vaeaudit.auditing.baseline import draw_like, drawing_settings
-from vaeaudit.auditing.cases import Auditor, CaseResult, label_of
+from vaeaudit.auditing.cases import Auditor
 from vaeaudit.auditing.originals import Original
 from vaeaudit.auditing.run import AnyPath, Job, _draw
-from vaeaudit.auditing.summary import derived
 from vaeaudit.catalog.command import flag_of
 from vaeaudit.catalog.replay import REPLAY_SETTINGS, replay_line
 from vaeaudit.catalog.settings import Settings
@@ -94,7 +93,7 @@ class ReplayJob(Job):
     ) -> Result:
         stored = self.source.record
         k_a = tuple(sorted({min(k, pipeline.groups) for k in stored.settings.k_a}))
-        auditor = _Replayer(pipeline, drawn, settings.model_copy(update={"k_a": k_a}), work)
+        auditor = Auditor(pipeline, drawn, settings.model_copy(update={"k_a": k_a}), work)
         if settings.anomaly:
             with work.progress.phase("detector"):
                 auditor.calibrate()
@@ -155,14 +154,3 @@ class _StoredSearch(MendedSearch):
         delta = (attacked.astype(float) - tensors["clean"][references]) / tensors["scale"]
         self.found = Found.at(torch.tensor(delta, device=work.device).flatten(1))
         self.counted = torch.tensor(np.flatnonzero(rows["counted"]), device=work.device)
-
-
-class _Replayer(Auditor):
-    def score(self, search: MendedSearch) -> CaseResult:
-        with self.work.progress.phase("scoring", label_of(search.task.case)):
-            result = self._measured(search, [])
-            if self.detector:
-                self._detect(self.detector, result)
-            threshold = self.detector.info.threshold if self.detector else None
-            result.scores = result.scores.assign(**derived(result.scores, threshold))
-        return result

@@ -16,7 +16,7 @@ from vaeaudit.adapters.identity import describe_model
 from vaeaudit.adapters.plain import fitted, with_conventions
 from vaeaudit.adapters.source_files import source_sha256
 from vaeaudit.auditing.assemble import assemble
-from vaeaudit.auditing.baseline import draw_like, settings_like, stored_references
+from vaeaudit.auditing.baseline import draw_like, drawing_settings, settings_like, stored_references
 from vaeaudit.auditing.cases import Auditor, roles_of
 from vaeaudit.auditing.forecast import forecast
 from vaeaudit.auditing.originals import Original, read_originals
@@ -158,7 +158,7 @@ class Job:
         if not self.baseline:
             drawn = _draw(pipeline.spec, settings, self.data, self.anomalies)
             return drawn, read_originals(pipeline.spec, drawn)
-        as_before = partial(_draw, pipeline.spec, settings_like(self.baseline, {}))
+        as_before = partial(_draw, pipeline.spec, drawing_settings(self.baseline))
         drawn, originals = draw_like(self.baseline, pipeline, self.data, self.anomalies, as_before)
         lacks_targets = _any(settings, "targeted") and not drawn.targets.names
         if lacks_targets or (_any(settings, "on_anomalies") and not drawn.anomalies):

@@ -27,7 +27,7 @@ def commands_for(
     ]
     gate = [word for folder in folders for word in ("--baseline", folder)]
     last = command_line(_options(result.record) | counts | {"policy": policy})
-    if getattr(baselines[0].record.settings, "defence", ()) and "--defence" not in last:
+    if baselines[0].record.settings.defence and "--defence" not in last:
         gate += ["--defence", "none"]
     return [*commands, f"{last} {shlex.join(gate)}"]
 

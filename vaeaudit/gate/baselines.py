@@ -27,7 +27,7 @@ def require_alike(baselines: Sequence[Result]) -> None:
         seen.add(record.model.weights_sha256)
         if place == 1:
             continue
-        if len({getattr(b.record.settings, "defence", ()) for b in (baselines[0], baseline)}) > 1:
+        if len({b.record.settings.defence for b in (baselines[0], baseline)}) > 1:
             raise InputError(f"Baseline {place} has another --defence than the first. Drop it.")
         try:
             require_comparable(baseline, baselines[0])

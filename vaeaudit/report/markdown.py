@@ -44,7 +44,9 @@ def _verdict(verdict: Verdict) -> Iterator[str]:
 
 def _figures(record: Record) -> Iterator[str]:
     yield f"## Robustness of {code_span(record.model.name)}"
-    if not record.conclusive:
+    if record.replay_of is not None:
+        yield "**This is a replay, and no audit.** Every row is only a lower bound on the damage."
+    elif not record.conclusive:
         yield "**The audit is inconclusive.** Rows marked so are only a lower bound on the damage."
     references = sum(info.role == "reference" for info in record.inputs)
     source = "the model's own prior" if record.data.generated else code_span(record.data.name)

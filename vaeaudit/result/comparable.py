@@ -76,7 +76,7 @@ def require_same_detector(candidate: Record, baseline: Record) -> None:
 
 def require_same_breaking(candidate: Record, baseline: Record) -> None:
     """Refuse to compare what is broken by two definitions."""
-    limits = (getattr(record.settings, "broken_at", None) for record in (candidate, baseline))
+    limits = (record.settings.broken_at for record in (candidate, baseline))
     _refuse(_differing("--broken-at", *limits))
 
 
@@ -109,7 +109,7 @@ def budget_differences(one: AnySettings, other: AnySettings) -> Iterator[str]:
     yield from _differing("k_A", one.k_a, other.k_a)
     yield from _differing("frozen features", tuple(sorted(one.frozen)), tuple(sorted(other.frozen)))
     yield from _differing("bounds", one.bounds, other.bounds)
-    yield from _differing("--distance", *(getattr(s, "distance", None) for s in (one, other)))
+    yield from _differing("--distance", one.distance, other.distance)
 
 
 def feature_differences(one: Result, other: Result) -> Iterator[str]:

@@ -18,6 +18,7 @@ def warnings(record: Record) -> list[Block]:
     banners: list[Block] = []
     if not record.conclusive:
         title = "Inconclusive: a check failed, so the damage may be greater than shown"
+        title = title if record.replay_of is None else "A replay, and no audit of this model"
         banners.append(Banner(title, check_lines(record, "failed"), "doubt"))
     if record.data.generated:
         advice = "Real inputs may fare differently. Give them with --data."
@@ -51,7 +52,11 @@ def conclusion(result: Result, *, gated: bool = False) -> list[Block]:
     breach = _breach(result, attacked)
     if not breach and (by_noise := _breach(result, record.summaries)):
         breach = f"{by_noise}, by noise alone"
-    if not record.conclusive:
+    if record.replay_of is not None:
+        lines.append("Nobody attacked this model, so an audit may find far more.")
+        title = f"The inputs transfer: {breach}" if breach else "These inputs did not transfer"
+        banner = Banner(title, lines, "bad" if breach else "doubt", lead)
+    elif not record.conclusive:
         lines.append("A check failed, so the true damage may be greater than these figures.")
         found = f", and already fooled: {breach}" if breach else ": the audit itself fell short"
         banner = Banner(f"Inconclusive{found}", lines, "bad" if breach else "doubt", lead)
