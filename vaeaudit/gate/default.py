@@ -3,7 +3,7 @@
 from vaeaudit.catalog.attack import AttackInfo
 from vaeaudit.catalog.registry import ATTACKS, CLEAN_METRICS, METRICS
 from vaeaudit.errors import InputError
-from vaeaudit.gate.policy import CLEAN, FigureKey, Tolerance, minimises
+from vaeaudit.gate.policy import CLEAN, FigureKey, Tolerance
 from vaeaudit.result.applicable import code_metrics, main_metric
 from vaeaudit.result.record import Record
 
@@ -19,7 +19,7 @@ def default_rules(baseline: Record, groups: int) -> tuple[tuple[FigureKey, Toler
     # With no attack at all, the rules stay on one that then has no figures to pass with.
     ran = ran or [a for a in ATTACKS.values() if a.default and a.through == "decoder"]
     on_code, on_output, on_alarm = (
-        [a for a in ran if a.through == part and not minimises(a)]
+        [a for a in ran if a.through == part and not a.minimises]
         for part in ("encoder", "decoder", "detector")
     )
     damaging, damage = on_output or on_code or on_alarm, f"{baseline.likeness}_recon"
@@ -29,7 +29,7 @@ def default_rules(baseline: Record, groups: int) -> tuple[tuple[FigureKey, Toler
         *(FigureKey(attack.name, moved) for attack in damaging if not on_code),
         *(FigureKey(attack.name, damage) for attack in damaging),
         *(key for attack in on_output + on_alarm for key in _main_figures(baseline, attack)),
-        *(_smallest_change(baseline, attack) for attack in ran if minimises(attack)),
+        *(_smallest_change(baseline, attack) for attack in ran if attack.minimises),
         *(FigureKey(CLEAN, name) for name in CLEAN_METRICS if name in baseline.clean.figures),
     ]
     has_lower_groups = max(baseline.settings.k_a or [groups]) < groups

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from vaeaudit.catalog.registry import METRICS
-from vaeaudit.gate.policy import CLEAN, FigureKey, Scope, minimises
+from vaeaudit.gate.policy import CLEAN, FigureKey, Scope
 from vaeaudit.result import Result
 from vaeaudit.result.record import CheckResult, Record, Summary
 
@@ -96,7 +96,7 @@ def is_about_detector(record: Record, key: FigureKey) -> bool:
 def is_about_breaking(record: Record, key: FigureKey) -> bool:
     """Say whether the figure depends on --broken-at."""
     attack = record.attack(key.source)
-    return (key.name == "broken" or minimises(attack)) and not attack.on_anomalies
+    return (key.name == "broken" or attack.minimises) and not attack.on_anomalies
 
 
 def failure(check: CheckResult) -> str:

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from vaeaudit.catalog.attack import AttackInfo
 from vaeaudit.catalog.metric import Metric
 from vaeaudit.catalog.registry import ATTACKS, CLEAN_METRICS, METRICS
 from vaeaudit.catalog.settings import Norm, Number, Radius
@@ -25,10 +24,6 @@ CLEAN = "clean"
 STATISTICS = ("mean", "median", "worst")
 #: The default terms for a smallest change. A code that is 25% more sensitive lowers it by 20%.
 MINIMISED_TOLERANCE = {"by": "20%"}
-
-
-def minimises(attack: AttackInfo) -> bool:
-    return getattr(attack, "minimises", False)
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class FigureKey:
     def is_minimised(self) -> bool:
         """It is the size of the smallest change that the attack found, and lower is worse."""
         attack = installed_attack(self.source)
-        return minimises(attack) and self.name in attack.main_metrics
+        return attack.minimises and self.name in attack.main_metrics
 
     def __str__(self) -> str:
         return f"{self.source}.{self.name}.{self.statistic}".removesuffix(".mean")

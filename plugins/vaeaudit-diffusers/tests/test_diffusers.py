@@ -161,15 +161,11 @@ def test_settings_that_shapes_cannot_tell_come_from_the_config(tmp_path):
     assert_same_as(vaeaudit.load_adapter(tmp_path), net)
 
 
-def test_half_precision_weights_run_in_float32_even_under_autocast(tmp_path):
+def test_half_precision_weights_run_in_float32(tmp_path):
     net = tiny()
     torch.nn.Module.half(net).save_pretrained(tmp_path, variant="fp16")
     adapter = vaeaudit.load_adapter(tmp_path)
 
-    with torch.autocast("cpu", torch.bfloat16):
-        posterior = adapter.encode(X)
-
-    torch.testing.assert_close(posterior.loc, adapter.encode(X).loc, rtol=0, atol=0)
     assert_same_as(adapter, torch.nn.Module.float(net))
 
 

@@ -1,4 +1,4 @@
-"""The adapter: images in [0, 1] to the unscaled code and back, in float32."""
+"""The adapter: images in [0, 1] to the unscaled code and back."""
 
 from collections.abc import Iterator, Sequence
 
@@ -24,6 +24,9 @@ MAX_STORED_PIXELS = 384**2
 
 class DiffusersVAE(vaeaudit.Adapter):
     """Any of diffusers' autoencoders that takes an image: a Hub id, a folder or a file."""
+
+    #: The variances are so small that a search for Ω spends its budget on narrowing one of them.
+    distance = "mean"
 
     def __init__(
         self,
@@ -67,10 +70,8 @@ class DiffusersVAE(vaeaudit.Adapter):
         self._limit_memory(len(x))
         if self.adds_alpha:
             x = torch.cat([x, torch.ones_like(x[:, :1])], dim=1)
-        # SDXL's activations overflow float16, and bfloat16's rounding alone dwarfs the variances.
-        with torch.autocast(x.device.type, enabled=False):
-            parts = self._in_parts(self.pixels.to_model(x.float()))
-            codes = [calls.encode(self.net, part, self.form.frames) for part in parts]
+        parts = self._in_parts(self.pixels.to_model(x.float()))
+        codes = [calls.encode(self.net, part, self.form.frames) for part in parts]
         centre = torch.cat([calls.centre_of(code) for code in codes])
         if not self.form.gaussian:
             return centre
@@ -78,9 +79,8 @@ class DiffusersVAE(vaeaudit.Adapter):
 
     def decode(self, z: Tensor) -> Normal:
         self._limit_memory(len(z))
-        with torch.autocast(z.device.type, enabled=False):
-            parts = [self._decode(part) for part in self._in_parts(z.float())]
-        image = self.pixels.from_model(torch.cat(parts))
+        parts = [self._decode(part) for part in self._in_parts(z.float())]
+        image = self.pixels.from_model(torch.cat(parts).float())
         # Its perceptual and adversarial losses are no likelihood, so the squared error stands in.
         return Normal(image[:, : self.input_shape[0]], 0.5**0.5, validate_args=False)
 
@@ -125,8 +125,8 @@ class DiffusersVAE(vaeaudit.Adapter):
         )
         if form.gaussian:
             yield (
-                "Latents are the unscaled posterior, in float32. Its variances are tiny, so Ω is "
-                "huge and heavy-tailed: read its median and the mean's shift beside it."
+                "Latents are the unscaled posterior. Its variances are tiny, so Ω is huge even for "
+                "noise: read the mean's shift."
             )
         if form.frames == 1:
             yield "Each image is a clip of one frame."
