@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import nn
+from torch import Tensor, nn
 
 from vaeaudit.adapters.identity import describe_model
 from vaeaudit.adapters.plain import fitted, with_conventions
@@ -19,13 +19,16 @@ from vaeaudit.data.dataset import Dataset
 from vaeaudit.data.normal import Normality
 from vaeaudit.data.sets import open_sets
 from vaeaudit.data.source import listed
+from vaeaudit.data.tables.rows import Windows
 from vaeaudit.detection.detector import calibrated
-from vaeaudit.detection.evaluation import evaluate, histogram
+from vaeaudit.detection.drivers import drivers
+from vaeaudit.detection.evaluation import evaluate
+from vaeaudit.detection.histogram import histogram
 from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.errors import InputError, Unfinished
 from vaeaudit.model.setup import set_up
 from vaeaudit.result.record import StoredSettings
-from vaeaudit.result.scoring import Evaluation, Scores, Scoring
+from vaeaudit.result.scoring import CAUGHT, FALSE_ALARM, MISSED, Evaluation, Scores, Scoring
 from vaeaudit.runtime.progress import Progress
 from vaeaudit.runtime.work import ResumableWork
 
@@ -92,18 +95,23 @@ def score(
         detector = calibrated(scorer, chosen, calibration)
         assert detector.threshold is not None
         scores = stream.scores(tested, np.arange(len(tested)))
+        finite = np.isfinite(scores)
+        # An input that breaks the model must not pass as normal.
+        alarms = ~finite | (scores > detector.threshold)
+        columns = stream.drivers(tested, np.flatnonzero(alarms & finite))
         model = describe_model(adapter, pipeline)
 
-    finite = np.isfinite(scores)
-    # An input that breaks the model must not pass as normal.
-    alarms = ~finite | (scores > detector.threshold)
     notes = [*(normal.notes if normal else ()), *(f"Test inputs: {n}" for n in tested.notes)]
-    evaluation, sets = None, {"test": scores}
+    labels = tested.source.labels
+    evaluation, sets, outcomes = None, {"test": scores}, None
     if finite.all():
         usual = (calibration > detector.threshold).mean() if len(rows) else None
         found = _borne_out(opened.normality, tested, alarms, usual, notes)
         evaluation, sets = _evaluated(found, tested, scores, detector.threshold, notes)
-    labels = tested.source.labels
+        # Learning which labels are normal may have changed those of windows.
+        labels = tested.source.labels
+        if evaluation and labels:
+            outcomes = _outcomes(alarms, *found.split(labels))
     table = pd.DataFrame(
         {
             "source": [tested.source.name(row) for row in range(len(tested))],
@@ -112,6 +120,8 @@ def score(
         }
         | ({"time": times} if (times := tested.source.times) else {})
         | ({"label": [labels[row] for row in range(len(tested))]} if labels else {})
+        | ({} if outcomes is None else {"outcome": outcomes})
+        | ({} if columns is None else {"columns": columns})
     )
     highest = table.nlargest(_HIGHEST, "score").dropna(subset="score")
     record = Scoring(
@@ -128,6 +138,8 @@ def score(
         inputs=len(tested),
         flagged=int(table["anomalous"].sum()),
         not_finite=int((~finite).sum()),
+        unscored=tuple(table["source"][~finite].head(_HIGHEST)),
+        windows=isinstance(tested.source, Windows),
         evaluation=evaluation,
         histogram=histogram({"calibration": calibration} | sets, detector.threshold),
         highest=list(zip(highest["source"], highest["score"], strict=True)),
@@ -170,6 +182,14 @@ def _evaluated(
     return evaluation, {"normal": scores[normal], "anomalous": scores[anomalous]}
 
 
+def _outcomes(alarms: np.ndarray, normal: np.ndarray, anomalous: np.ndarray) -> np.ndarray:
+    outcomes = np.full(len(alarms), None)
+    outcomes[anomalous & alarms] = CAUGHT
+    outcomes[anomalous & ~alarms] = MISSED
+    outcomes[normal & alarms] = FALSE_ALARM
+    return outcomes
+
+
 class _Stream:
     """Scores a piece at a time, so that only the scores are kept."""
 
@@ -187,10 +207,7 @@ class _Stream:
 
     def scores(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
         scores = np.empty(len(rows))
-        for first in range(0, len(rows), self._piece):
-            part = slice(first, first + self._piece)
-            inputs = dataset.take(rows[part])
-            x, y = inputs.values.to(self._device), inputs.y.to(self._device)
+        for part, x, y in self._pieces(dataset, rows):
             scores[part] = self._scorer(x, y).cpu().numpy()
             self._done += len(x)
             if self._progress:
@@ -198,3 +215,19 @@ class _Stream:
                 left = (time.monotonic() - self._began) * (1 / share - 1)
                 self._progress(Progress("scoring", share, left))
         return scores
+
+    def drivers(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray | None:
+        """Return a text for each input, None outside `rows`; or None if inputs have no columns."""
+        names = dataset.space.features
+        if not names or len(names) < 2:
+            return None
+        found = np.full(len(dataset), None)
+        for part, x, y in self._pieces(dataset, rows):
+            found[rows[part]] = drivers(self._scorer, x, y, names)
+        return found
+
+    def _pieces(self, dataset: Dataset, rows: np.ndarray) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        for first in range(0, len(rows), self._piece):
+            part = slice(first, first + self._piece)
+            inputs = dataset.take(rows[part])
+            yield part, inputs.values.to(self._device), inputs.y.to(self._device)

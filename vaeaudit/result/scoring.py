@@ -20,10 +20,13 @@ from vaeaudit.result.record import (
 
 RECORD = "scores.json"
 SCORES = "scores.csv"
+#: The `outcome` of a labelled input. A normal one that raised no alarm has none.
+CAUGHT, MISSED, FALSE_ALARM = "caught", "missed", "false alarm"
 
 
 class Histogram(Part):
-    #: One more than each list of counts. Scores beyond the ends count in the outer bins.
+    #: One more than each list of counts. A bin holds its upper edge, and scores beyond the ends
+    #: count in the outer bins.
     edges: list[float]
     #: By set: `calibration`, and `normal` and `anomalous` with labels or else `test`.
     counts: dict[str, list[int]]
@@ -61,6 +64,10 @@ class Scoring(Part):
     inputs: int
     flagged: int
     not_finite: int
+    #: The names of the first few whose score is not finite.
+    unscored: tuple[str, ...] = ()
+    #: The inputs are windows of a series, in its order.
+    windows: bool = False
     #: None without labels, or if any score is not finite.
     evaluation: Evaluation | None
     histogram: Histogram
@@ -71,9 +78,10 @@ class Scoring(Part):
 @dataclass(frozen=True, repr=False)
 class Scores(WithPage):
     record: Scoring
-    #: scores.csv: `source`, `score`, `anomalous`, and `label` if there are labels.
+    #: scores.csv: `source`, `score`, `anomalous`, and where they apply `time`, `label`, `outcome`
+    #: and `columns`.
     table: pd.DataFrame
-    _drawn_by = "vaeaudit.report.scores:render_scores_page"
+    _drawn_by = "vaeaudit.report.scores.page:render_scores_page"
 
     def __repr__(self) -> str:
         record, inputs = self.record, counted(self.record.inputs, "input")
@@ -84,7 +92,7 @@ class Scores(WithPage):
         """Write scores.csv and scores.json to a new or empty folder, and return its path."""
         if not checked:
             require_free(Path(folder))
-        names = [name for name in ("source", "label") if name in self.table]
+        names = [name for name in ("source", "label", "columns") if name in self.table]
         safe = {name: self.table[name].map(spreadsheet_cell, na_action="ignore") for name in names}
 
         def write(staging: Path) -> None:

@@ -3,25 +3,30 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
+from vaeaudit.catalog.attack import AttackInfo
 from vaeaudit.common.text import printable, spreadsheet_cell
 from vaeaudit.common.validation import suggestion
 from vaeaudit.errors import InputError
 from vaeaudit.gate.policy import CLEAN
+from vaeaudit.gate.wording import setting
+from vaeaudit.report.compare import fairness
 from vaeaudit.report.formatting import ALL_METRICS
+from vaeaudit.report.sections.cases import DOUBTED
 from vaeaudit.result import Result, load_result
-from vaeaudit.result import comparable as baseline
 from vaeaudit.result.applicable import code_metrics
 from vaeaudit.result.folder import REPORT
 from vaeaudit.result.record import Case, Estimate, Record
 
 MAX_RESULTS = 200
+#: An attack that stops at success does the same damage to every model, so only these differ.
+_OF_SMALLEST = ("distance", "broken")
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,17 @@ class Entry:
     def record(self) -> Record:
         return self.result.record
 
+    @property
+    def defence(self) -> str:
+        """`the defence jpeg:50`, or nothing."""
+        if names := self.record.settings.defence:
+            return f"the defence {', '.join(names)}"
+        return "its adapter's defence" if self.record.undefended else ""
+
+    def doubted(self, case: Case | None) -> bool:
+        """Say whether the figures of `case` are only a lower bound on the damage."""
+        return bool(self.record.doubts(case) or (case and getattr(self.record, "replay_of", None)))
+
     def figures(self, case: Case | None) -> dict[str, Estimate]:
         """Return what was measured for `case`, or with None on clean inputs."""
         if case is None:
@@ -49,6 +65,8 @@ class Comparison:
     entries: tuple[Entry, ...]
     metrics: tuple[str, ...]
     x_label: str
+    #: The user named the metrics.
+    chosen: bool = False
 
     @classmethod
     def of(
@@ -62,7 +80,9 @@ class Comparison:
         entries = tuple(map(Entry, _names(paths), map(load_result, paths), places))
         moved = {code_metrics(entry.record).moved for entry in entries}
         main = tuple(name for name, metric in ALL_METRICS.items() if metric.main or name in moved)
-        return cls(entries, _metrics(metrics) or main, printable(x_label))
+        return cls(
+            entries, _metrics(metrics) or main + _OF_SMALLEST, printable(x_label), bool(metrics)
+        )
 
     @property
     def cases(self) -> list[Case]:
@@ -72,22 +92,50 @@ class Comparison:
         return sorted(cases, key=lambda c: (attacks.index(c.attack), c.norm, c.radius, c.k_a))
 
     @property
+    def attacks(self) -> dict[str, AttackInfo]:
+        return {name: a for entry in self.entries for name, a in entry.record.attacks.items()}
+
+    @property
     def hierarchical(self) -> bool:
         return any(entry.record.is_hierarchical for entry in self.entries)
 
     def measured(self, case: Case | None) -> list[str]:
         """Return the wanted metrics that some result has for `case`."""
         found = {name for entry in self.entries for name in entry.figures(case)}
+        if not self.chosen:
+            smallest = case is not None and self.attacks[case.attack].minimises
+            found = {name for name in found if (name in _OF_SMALLEST) == smallest}
         return [name for name in self.metrics if name in found]
 
+    def title(self, case: Case | None) -> tuple[str, str]:
+        """Return the attack and its setting."""
+        if case is None:
+            return CLEAN, ""
+        reach = "up to " if self.attacks[case.attack].minimises else ""
+        return case.attack, reach + setting(case, groups=self.hierarchical)
+
+    def about(self, entry: Entry) -> str:
+        defence = f", with {entry.defence}" if entry.defence else ""
+        place = "" if entry.x is None else f" ({self.x_label} = {entry.x:g})"
+        return f"{entry.record.model.name}{defence}{place}"
+
     def caveats(self) -> list[str]:
-        """Say in which ways each result was not put to the same test as the first."""
+        """Say which results are lower bounds, and which were not put to the first one's test."""
         first, *others = self.entries
-        return [
-            f"{entry.name} is not comparable with {first.name}. They differ in {found}."
-            for entry in others
-            if (found := "; ".join(_differences(entry.result, first.result)))
+        lines = [
+            f"{DOUBTED} {entry.name} shows only a lower bound on the damage: {flaw}."
+            for entry in self.entries
+            if (flaw := fairness.flaw(entry.record))
         ]
+        for entry in others:
+            if found := "; ".join(fairness.differences(entry.result, first.result)):
+                how = (
+                    "not" if any(fairness.obstacles(entry.result, first.result)) else "only partly"
+                )
+                lines.append(
+                    f"{entry.name} is {how} comparable with {first.name}. They differ in {found}."
+                )
+        return lines
 
     def to_csv(self) -> str:
         """Return every figure in long form."""
@@ -98,7 +146,7 @@ class Comparison:
                 "x": entry.x,
                 **(case.model_dump() if case else {"attack": CLEAN}),
                 "metric": name,
-                "conclusive": not entry.record.doubts(case),
+                "conclusive": not entry.doubted(case),
                 **estimate.model_dump(),
             }
             for entry in self.entries
@@ -107,19 +155,6 @@ class Comparison:
         ]
         table = pd.DataFrame(rows).astype({"k_a": "Int64"})
         return table.to_csv(index=False, lineterminator="\n")
-
-
-def _differences(result: Result, first_result: Result) -> Iterator[str]:
-    one, first = result.record, first_result.record
-    yield from baseline.version_differences(one, first)
-    yield from baseline.input_differences(result, first_result)
-    yield from baseline.budget_differences(one.settings, first.settings)
-    yield from baseline.feature_differences(result, first_result)
-    yield from baseline.detector_differences(one, first)
-    if lacks := ", ".join(baseline.effort_shortfalls(one.settings, first.settings, first.attack)):
-        yield f"effort, which is less ({lacks})"
-    if lacks := ", ".join(baseline.effort_shortfalls(first.settings, one.settings, one.attack)):
-        yield f"effort, which is more (the first has {lacks})"
 
 
 def _names(paths: Sequence[Path]) -> list[str]:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from vaeaudit.errors import InputError
 from vaeaudit.gate.wording import setting
+from vaeaudit.report.compare import fairness
 from vaeaudit.report.compare.figures import Comparison
 from vaeaudit.report.formatting import ALL_METRICS
 from vaeaudit.result.export import PLOT, PLOT_CREATOR
@@ -30,7 +31,7 @@ def save_plot(comparison: Comparison, path: Path) -> None:
 
 def draw(comparison: Comparison) -> Figure:
     """Return a row of panels for each attack, with a line for each radius and k_A."""
-    known = {name: a for entry in comparison.entries for name, a in entry.record.attacks.items()}
+    known = comparison.attacks
     cases = [c for c in comparison.cases if not known[c.attack].is_control] or comparison.cases
     attacks = list(dict.fromkeys(case.attack for case in cases))
     found = {name for case in cases for name in comparison.measured(case)}
@@ -50,9 +51,10 @@ def draw(comparison: Comparison) -> Figure:
         if shown := [axes for axes in panels if axes.get_visible()]:
             shown[0].legend(fontsize="small", frameon=False)
     caption = "Means with 95% intervals."
-    if not all(entry.record.conclusive for entry in comparison.entries):
+    if any(entry.doubted(case) for entry in comparison.entries for case in cases):
         caption += " ×: only a lower bound on the damage."
-    if comparison.caveats():
+    first, *others = (entry.result for entry in comparison.entries)
+    if any(any(fairness.differences(other, first)) for other in others):
         caption += " These results were not all put to the same test."
     figure.supxlabel(caption, fontsize="small", wrap=True)
     return figure
@@ -70,7 +72,7 @@ def _panel(axes: Axes, comparison: Comparison, cases: list[Case], name: str) -> 
         for x, entry, figure in points:
             if figure.low is not None and figure.high is not None:
                 axes.vlines(x, figure.low, figure.high, color=line.get_color())
-            if entry.record.doubts(case):
+            if entry.doubted(case):
                 axes.scatter(x, figure.mean, s=90, marker="x", color="black", zorder=3)
         heights += means
     axes.set_title(f"{cases[0].attack}: {ALL_METRICS[name].label}", fontsize="medium")

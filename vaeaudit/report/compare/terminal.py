@@ -7,12 +7,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from vaeaudit.gate.policy import CLEAN
-from vaeaudit.gate.wording import setting
 from vaeaudit.report.compare.figures import Comparison, Entry
+from vaeaudit.report.compare.ranking import Ranking
+from vaeaudit.report.compare.sections import verdict
+from vaeaudit.report.document import Section
 from vaeaudit.report.formatting import ALL_METRICS, format_of, with_interval
-from vaeaudit.report.render.terminal import open_console, plain
-from vaeaudit.report.sections.cases import DOUBTED, DOUBTED_MEANS
+from vaeaudit.report.render.terminal import open_console, plain, print_sections
+from vaeaudit.report.sections.cases import DOUBTED
 from vaeaudit.result.record import Case
 
 #: Characters for the names of figures, and for a result without and with its intervals.
@@ -20,24 +21,22 @@ _LABEL_WIDTH, _NARROW, _WIDE = 26, 10, 26
 
 
 def print_comparison(comparison: Comparison, console: Console | None = None) -> None:
-    """Print a column for each result, in as many tables as the width asks for."""
+    """Print a column for each result, in as many tables as fit the width, then the verdict."""
     console = console or open_console()
     entries = comparison.entries
     room = console.width - _LABEL_WIDTH
     intervals = len(entries) * _WIDE <= room
     across = max(1, room // _NARROW)
     for entry in entries:
-        place = "" if entry.x is None else f" ({comparison.x_label} = {entry.x:g})"
-        model = entry.record.model.name
-        console.print(Text.assemble((entry.name, "bold"), plain(f"{place}: {model}")))
+        console.print(Text.assemble((entry.name, "bold"), plain(f": {comparison.about(entry)}")))
     for start in range(0, len(entries), across):
         console.print(_table(comparison, entries[start : start + across], intervals))
     means = "Means with 95% intervals." if intervals else "Means; --csv has their intervals."
     console.print(Text(means, "dim"))
-    if not all(entry.record.conclusive for entry in entries):
-        console.print(Text(DOUBTED_MEANS, "yellow"))
     for caveat in comparison.caveats():
         console.print(plain(caveat, "yellow"))
+    console.print()
+    print_sections([Section("", verdict(Ranking.of(comparison)))], console)
 
 
 def _table(comparison: Comparison, entries: Sequence[Entry], intervals: bool) -> Table:
@@ -46,8 +45,8 @@ def _table(comparison: Comparison, entries: Sequence[Entry], intervals: bool) ->
     table = Table(labels, *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for case in (*comparison.cases, None):
         if names := comparison.measured(case):
-            where = f" {setting(case, groups=comparison.hierarchical)}" if case else ""
-            table.add_row(Text.assemble((case.attack if case else CLEAN, "bold"), where))
+            attack, where = comparison.title(case)
+            table.add_row(Text.assemble((attack, "bold"), f" {where}".rstrip()))
         for name in names:
             cells = (_cell(entry, case, name, intervals) for entry in entries)
             table.add_row(Text(f"  {ALL_METRICS[name].label}"), *cells)
@@ -60,4 +59,4 @@ def _cell(entry: Entry, case: Case | None, name: str, intervals: bool) -> Text:
         return Text("–", "dim")
     write = format_of(name)
     text = with_interval(estimate, write) if intervals else write(estimate.mean)
-    return Text(text + DOUBTED, "yellow") if entry.record.doubts(case) else Text(text)
+    return Text(text + DOUBTED, "yellow") if entry.doubted(case) else Text(text)

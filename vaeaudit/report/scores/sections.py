@@ -1,7 +1,6 @@
-"""The report of `vaeaudit score`, for the terminal and as a page."""
+"""What the terminal and the page both say of scores."""
 
 import numpy as np
-from rich.console import Console
 
 from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.common.text import counted
@@ -19,29 +18,12 @@ from vaeaudit.report.document import (
 )
 from vaeaudit.report.formatting import interval, number, percent, similarity
 from vaeaudit.report.pens import GUIDE, INPUTS
-from vaeaudit.report.render.html import render
-from vaeaudit.report.render.terminal import print_sections
 from vaeaudit.report.sections.detection import detector_facts
 from vaeaudit.report.sections.overview import model_text
-from vaeaudit.result.scoring import Evaluation, Scores, Scoring
+from vaeaudit.result.scoring import Evaluation, Scoring
 
 
-def print_scores(scoring: Scoring, console: Console | None = None) -> None:
-    sections = [
-        Section("", _warnings(scoring)),
-        *_details(scoring),
-        Section("What it means", [_conclusion(scoring)]),
-    ]
-    print_sections(sections, console)
-
-
-def render_scores_page(scores: Scores) -> str:
-    scoring = scores.record
-    opening = [*_warnings(scoring), _conclusion(scoring)]
-    return render("scores.html", scoring=scoring, opening=opening, sections=_details(scoring))
-
-
-def _warnings(scoring: Scoring) -> list[Block]:
+def warnings(scoring: Scoring) -> list[Block]:
     if not scoring.not_finite:
         return []
     title = f"the score is not finite for {counted(scoring.not_finite, 'input')}"
@@ -49,10 +31,13 @@ def _warnings(scoring: Scoring) -> list[Block]:
         "They are flagged, but the detector did not judge them, so there is no AUROC or detection "
         "rate. Their scores are empty in scores.csv. Mend the model or those inputs."
     ]
+    if scoring.unscored:
+        more = scoring.not_finite - len(scoring.unscored)
+        lines.append(", ".join(scoring.unscored) + (f" and {more:,} more" if more else ""))
     return [Banner(f"Inconclusive: {title}", lines, "doubt")]
 
 
-def _conclusion(scoring: Scoring) -> Banner:
+def conclusion(scoring: Scoring) -> Banner:
     evaluation, rate = scoring.evaluation, scoring.detector.false_alarm
     if scoring.detector.threshold is None:
         advice = "Give more normal inputs with --data, or your own --threshold."
@@ -75,7 +60,7 @@ def _conclusion(scoring: Scoring) -> Banner:
     return Banner(f"{title} ({percent(scoring.flagged / scoring.inputs)})", lines, "plain")
 
 
-def _details(scoring: Scoring) -> list[Section]:
+def details(scoring: Scoring) -> list[Section]:
     facts = [
         ("Model", model_text(scoring.model)),
         *([("Normal", scoring.data)] if scoring.data else []),
@@ -89,14 +74,24 @@ def _details(scoring: Scoring) -> list[Section]:
     outer = Paragraph(
         "The outer bins of the distributions hold all scores beyond them.", aside=True
     )
-    highest = [Row([name, number(score)]) for name, score in scoring.highest]
     return [
         Section("What was scored", [Facts(facts)]),
         Section(
             "Detection", [*(_figures(evaluation) if evaluation else []), Charts(charts), outer]
         ),
-        Section("Highest scores", [Table(["Input", "Score"], highest)] if highest else []),
     ]
+
+
+def highest(scoring: Scoring) -> Section:
+    threshold = scoring.detector.threshold
+    rows = [
+        Row([name, number(score), "yes" if threshold is not None and score > threshold else "no"])
+        for name, score in scoring.highest
+    ]
+    blocks: list[Block] = [Table(["Input", "Score", "Alarm"], rows)] if rows else []
+    if scoring.flagged > len(rows):
+        blocks.append(Paragraph("scores.html and scores.csv name the other alarms.", aside=True))
+    return Section("Highest scores", blocks)
 
 
 def _figures(evaluation: Evaluation) -> list[Block]:
