@@ -33,12 +33,12 @@ def said(**results):
     return Page(html).text
 
 
-def lifted(by, seed=0, spread=0.005, attack=None, **options):
+def lifted(by, draw=0, spread=0.005, attack=None, **options):
     """A result whose reconstructions stay `by` more alike."""
 
     def change(samples):
         rows = samples["attack"] == (attack or samples["attack"])
-        noise = np.random.default_rng(seed).normal(by, spread, rows.sum())
+        noise = np.random.default_rng(draw).normal(by, spread, rows.sum())
         samples.loc[rows, "msssim_recon"] += noise
 
     return make_result(change, **options)
@@ -133,7 +133,7 @@ def test_the_top_group_of_a_hierarchy_is_not_held_against_a_flat_model():
 def test_of_several_results_the_most_robust_must_beat_each():
     results = {"a": make_result(), HOSTILE: lifted(0.06), "c": lifted(0.03)}
     assert f"{HOSTILE} is the most robust" in said(**results)
-    assert "None is clearly the most robust" in said(**results, d=lifted(0.06, seed=1))
+    assert "None is clearly the most robust" in said(**results, d=lifted(0.06, draw=1))
 
 
 def test_a_defence_is_named():

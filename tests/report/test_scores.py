@@ -120,7 +120,7 @@ def test_a_long_list_says_that_it_is_cut(faults, monkeypatch):
 
 
 class BreaksFarOut(LinearVAE):
-    def anomaly_score(self, x):
+    def score(self, x):
         return (50 - x[:, 0]).sqrt()
 
 

@@ -1,4 +1,4 @@
-"""One result against another, figure by figure. See docs/gate.md."""
+"""One result against another, figure by figure. See docs/compare.md."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -45,12 +45,16 @@ class Difference:
         value = self.change.value
         return better_sign(self.key) * ((value > 0) - (value < 0))
 
+    @property
+    def can_tell(self) -> bool:
+        return self.change.low is not None and self.references >= LEAST_REFERENCES
+
     def lead(self, tests: int = 1) -> int:
         """Return `direction` if it is more than noise as one of so many `tests`, and else 0."""
         from scipy.special import stdtrit
 
         value, low, high = self.change
-        if low is None or high is None or self.references < LEAST_REFERENCES:
+        if low is None or high is None or not self.can_tell:
             return 0
         # Bonferroni: of many figures of two equal models, one would differ by chance.
         stretch = stdtrit(self.freedom, 1 - 0.025 / tests) / student(self.freedom)

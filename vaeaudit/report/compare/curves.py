@@ -45,7 +45,7 @@ def curves(comparison: Comparison, leader: Entry) -> list[Section]:
     cut = f" Only {len(drawn)} results are drawn." if len(comparison.entries) > len(drawn) else ""
     return [
         _section("Damage against radius", by_radius, f"Means with 95% intervals.{cut}"),
-        _section("Input by input", by_input, f"The lower line is the more robust.{cut}"),
+        _section("Input by input", by_input, f"The lower line shows less damage.{cut}"),
     ]
 
 

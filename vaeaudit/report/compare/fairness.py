@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from vaeaudit.result import Result, comparable
+from vaeaudit.result.breaking import limit_of
 from vaeaudit.result.record import Record
 
 
@@ -14,6 +15,8 @@ def differences(one: Result, other: Result) -> Iterator[str]:
     yield from comparable.budget_differences(ours.settings, theirs.settings)
     yield from comparable.feature_differences(one, other)
     yield from comparable.detector_differences(ours, theirs)
+    if ours.is_image == theirs.is_image and limit_of(ours) != limit_of(theirs):
+        yield f"--broken-at {limit_of(ours):g} against {limit_of(theirs):g}"
     if lacks := _shortfalls(ours, theirs):
         yield f"effort, which is less ({lacks})"
     if lacks := _shortfalls(theirs, ours):

@@ -43,10 +43,10 @@ class Finding:
         for side in leads if leads and sure else sides:
             if why := contrast.understates(side):
                 return withheld(f"{sides[side].name} may be weaker than it looks: {why}.")
-        if len(leads) == 2:
-            return cls(contrast, "mixed")
         if not sure:
             return cls(contrast, "tied")
+        if len(leads) == 2:
+            return cls(contrast, "mixed")
         side = leads.pop()
         if lost := _lost_values(contrast, sides[side]):
             return withheld(f"{sides[side].name} may be weaker than it looks: {lost}")

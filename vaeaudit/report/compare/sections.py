@@ -50,7 +50,7 @@ def differences(contrast: Contrast) -> list[Block]:
             label = f"{_where(contrast, each)}: " if each.case else ""
             rows.append(Row([label + each.key.metric.label, *_means(each), _change(each)]))
             better = {1: f"{ours.name} is better", -1: f"{theirs.name} is better"}
-            reading = better.get(each.lead(), "within noise")
+            reading = better.get(each.lead(), "within noise" if each.can_tell else "too few to tell")
             if each.case and each.lead() and contrast.understates(each.lead()):
                 reading = "only a lower bound"
             rows.append(Row([reading, "", "", _interval(each)], aside=True))
@@ -75,7 +75,7 @@ def _headline(finding: Finding) -> str:
     if winner is None:
         return {
             "tied": f"No difference beyond noise between {both}",
-            "mixed": f"Mixed: {both} each resist some attacks better",
+            "mixed": f"Mixed: {both} each do better in places",
             "withheld": f"No verdict between {both}",
         }[finding.outcome]
     side, loser = _side(finding)
@@ -106,7 +106,7 @@ def _reasons(finding: Finding) -> list[str]:
             most = max(alike, key=lambda d: abs(d.change.value))
             lines.append(f"{_where(contrast, most)}: {_sentence(contrast, most)}.")
     if finding.outcome == "tied":
-        if min(d.references for d in contrast.damage) < LEAST_REFERENCES:
+        if not all(difference.can_tell for difference in contrast.damage):
             lines.append(f"It takes at least {LEAST_REFERENCES} references to tell.")
         elif any(leads):
             lines.append("Among so many measures, a lead of that size can be chance.")
@@ -118,7 +118,7 @@ def _reasons(finding: Finding) -> list[str]:
 
 def _cost(finding: Finding) -> str:
     contrast, clean = finding.contrast, finding.contrast.clean
-    if clean is None:
+    if clean is None or not clean.can_tell:
         return "Clean quality could not be compared."
     better = {1: contrast.ours, -1: contrast.theirs}.get(clean.lead())
     reading = f"is better for {better.name}" if better else "is within noise"
