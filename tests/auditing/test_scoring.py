@@ -54,7 +54,7 @@ def test_with_labels_the_command_gives_scikit_learns_figures(cli, tmp_path, comm
     outcome = cli(*command, "--normal-label", "fine")
     assert outcome.exit_code == 0 and "AUROC" in outcome.stdout
     table = pd.read_csv(tmp_path / "out/scores.csv")
-    assert list(table) == ["source", "score", "anomalous", "label"]
+    assert list(table) == ["source", "score", "anomalous", "label", "outcome", "columns"]
     truth = table["label"] == "'=broken"
     figures = json.loads((tmp_path / "out/scores.json").read_text())["evaluation"]
     assert figures["auroc"]["mean"] == pytest.approx(roc_auc_score(truth, table["score"]))

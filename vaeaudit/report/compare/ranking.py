@@ -26,10 +26,10 @@ class Finding:
     reason: str = ""
 
     @classmethod
-    def of(cls, contrast: Contrast, pairs: int = 1) -> Self:
+    def of(cls, contrast: Contrast, pairs: int = 1) -> "Finding":
         """`pairs` is the number of pairs of results that this one was chosen from."""
 
-        def withheld(reason: str) -> Self:
+        def withheld(reason: str) -> Finding:
             return cls(contrast, "withheld", reason=reason)
 
         if contrast.obstacle:

@@ -51,10 +51,10 @@ def conclusion(scoring: Scoring) -> Banner:
         lines.append(f"It was a false alarm for {share} of the normal inputs.")
     elif rate is not None:
         lines.append(f"About {percent(rate)} of normal inputs raise it by chance.")
-    hiding = ",".join(a.name for a in ATTACKS.values() if a.on_anomalies and not a.is_control)
+    evading = ",".join(a.name for a in ATTACKS.values() if a.on_anomalies and not a.is_control)
     lines.append(
         "Nobody attacked these inputs. To see whether anomalies can be hidden from this alarm, "
-        f"use vaeaudit run --attack {hiding}."
+        f"use vaeaudit run --attack {evading}."
     )
     title = f"{scoring.flagged:,} of {counted(scoring.inputs, 'input')} raised the alarm"
     return Banner(f"{title} ({percent(scoring.flagged / scoring.inputs)})", lines, "plain")
