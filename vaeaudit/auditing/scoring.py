@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import Tensor, nn
+from torch import nn
 
 from vaeaudit.adapters.identity import describe_model
 from vaeaudit.adapters.plain import fitted, with_conventions
@@ -98,7 +98,7 @@ def score(
         finite = np.isfinite(scores)
         # An input that breaks the model must not pass as normal.
         alarms = ~finite | (scores > detector.threshold)
-        columns = stream.drivers(tested, np.flatnonzero(alarms & finite))
+        columns = drivers(scorer, tested, np.flatnonzero(alarms & finite))
         model = describe_model(adapter, pipeline)
 
     notes = [*(normal.notes if normal else ()), *(f"Test inputs: {n}" for n in tested.notes)]
@@ -207,7 +207,10 @@ class _Stream:
 
     def scores(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
         scores = np.empty(len(rows))
-        for part, x, y in self._pieces(dataset, rows):
+        for first in range(0, len(rows), self._piece):
+            part = slice(first, first + self._piece)
+            inputs = dataset.take(rows[part])
+            x, y = inputs.values.to(self._device), inputs.y.to(self._device)
             scores[part] = self._scorer(x, y).cpu().numpy()
             self._done += len(x)
             if self._progress:
@@ -215,19 +218,3 @@ class _Stream:
                 left = (time.monotonic() - self._began) * (1 / share - 1)
                 self._progress(Progress("scoring", share, left))
         return scores
-
-    def drivers(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray | None:
-        """Return a text for each input, None outside `rows`; or None if inputs have no columns."""
-        names = dataset.space.features
-        if not names or len(names) < 2:
-            return None
-        found = np.full(len(dataset), None)
-        for part, x, y in self._pieces(dataset, rows):
-            found[rows[part]] = drivers(self._scorer, x, y, names)
-        return found
-
-    def _pieces(self, dataset: Dataset, rows: np.ndarray) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        for first in range(0, len(rows), self._piece):
-            part = slice(first, first + self._piece)
-            inputs = dataset.take(rows[part])
-            yield part, inputs.values.to(self._device), inputs.y.to(self._device)

@@ -50,7 +50,9 @@ def differences(contrast: Contrast) -> list[Block]:
             label = f"{_where(contrast, each)}: " if each.case else ""
             rows.append(Row([label + each.key.metric.label, *_means(each), _change(each)]))
             better = {1: f"{ours.name} is better", -1: f"{theirs.name} is better"}
-            reading = better.get(each.lead(), "within noise" if each.can_tell else "too few to tell")
+            reading = better.get(
+                each.lead(), "within noise" if each.can_tell else "too few to tell"
+            )
             if each.case and each.lead() and contrast.understates(each.lead()):
                 reading = "only a lower bound"
             rows.append(Row([reading, "", "", _interval(each)], aside=True))
