@@ -164,3 +164,22 @@ def test_a_larger_smallest_change_is_the_more_robust():
     (found,) = Ranking.of(compared(sharp=sharp, blunt=blunt)).findings[0].contrast.damage
     assert found.change.value == pytest.approx(0.5 * 8**0.5 * (18 - 9.25) / 9, rel=0.05)
     assert "No verdict" in said(sharp=sharp, lenient=audit(0.5, broken_at=1))
+
+
+def test_the_command_writes_its_page_but_not_over_a_user_s_file(cli, tmp_path):
+    folders = make_result().save(tmp_path / "old"), lifted(0.03).save(tmp_path / "new")
+    page = tmp_path / "page.html"
+    for _ in range(2):
+        assert cli("compare", *folders, "--html", page).exit_code == 0
+    assert "new is more robust than old" in page.read_text("utf-8")
+    page.write_text("mine")
+    assert cli("compare", *folders, "--html", page).exit_code == 2
+    assert page.read_text() == "mine"
+
+
+def test_a_real_replay_that_finds_little_is_not_the_more_robust():
+    data = LinearVAE().data(60)
+    audited = vaeaudit.audit(LinearVAE(), data, attack="output", references=8, anomaly=False)
+    replayed = vaeaudit.replay(audited, LinearVAE(seed=1))
+    text = said(audited=audited, replayed=replayed)
+    assert "No verdict" in text and "replayed may be weaker than it looks: it is a replay" in text

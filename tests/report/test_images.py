@@ -45,3 +45,10 @@ def test_a_table_has_no_images(table_result, tmp_path):
     with pytest.raises(InputError, match="not images"):
         write_images(table_result, tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+def test_the_command_writes_them_once(cli, image_folder, tmp_path):
+    assert cli("report", image_folder, "--images", tmp_path / "new").exit_code == 0
+    assert (tmp_path / "new" / "clean" / "0.png").exists()
+    again = cli("report", image_folder, "--images", tmp_path / "new", "--html", tmp_path / "page")
+    assert again.exit_code == 2 and not (tmp_path / "page").exists()

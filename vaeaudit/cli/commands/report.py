@@ -10,8 +10,12 @@ def report(
     result: Annotated[Path, Argument(help="The result folder of a run.")],
     html: Annotated[Path | None, Option(help="Write the page to this file.")] = None,
     markdown: Annotated[Path | None, Option(help="Write the figures as Markdown.")] = None,
+    images: Annotated[
+        Path | None, Option(metavar="DIR", help="Write inputs and reconstructions as PNG files.")
+    ] = None,
 ) -> None:
     """Print a stored result again, or export it."""
+    from vaeaudit.report.images import require_exportable, write_images
     from vaeaudit.report.markdown import result_markdown
     from vaeaudit.report.terminal import print_report
     from vaeaudit.result import load_result
@@ -20,9 +24,13 @@ def report(
     if markdown:
         MARKDOWN.require_replaceable(markdown)
     stored = load_result(result)
+    if images:
+        require_exportable(stored, images)
     if html:
         stored.write_page(html)
     if markdown:
         MARKDOWN.write(markdown, result_markdown(stored))
-    if not html and not markdown:
+    if images:
+        write_images(stored, images)
+    if not (html or markdown or images):
         print_report(stored)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from vaeaudit.gate.evidence import evidence_of, is_about_detector
+from vaeaudit.gate.evidence import evidence_of, is_about_breaking, is_about_detector
 from vaeaudit.gate.paired import Pairs, worsening
 from vaeaudit.gate.policy import CLEAN, FigureKey, Tolerance
 from vaeaudit.report.compare import fairness
@@ -131,9 +131,7 @@ def _means_the_same(one: Record, other: Record, key: FigureKey) -> bool:
         return True
     if is_about_detector(one, key) and any(detector_differences(one, other)):
         return False
-    attack = one.attack(key.source)
-    on_breaking = (attack.minimises or key.name == "broken") and not attack.on_anomalies
-    return not on_breaking or limit_of(one) == limit_of(other)
+    return not is_about_breaking(one, key) or limit_of(one) == limit_of(other)
 
 
 def _difference(

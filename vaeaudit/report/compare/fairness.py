@@ -41,7 +41,7 @@ def same_inputs(one: Result, other: Result) -> bool:
 
 def flaw(record: Record) -> str:
     """Say why the result shows only a lower bound on the damage, if it does."""
-    if source := getattr(record, "replay_of", None):
+    if source := record.replay_of:
         return f"it is a replay of inputs made for {source}, and nobody attacked it"
     if failed := ", ".join(dict.fromkeys(check.name for check in record.failed_checks)):
         return f"its audit is inconclusive (failed: {failed})"

@@ -51,7 +51,7 @@ class Entry:
 
     def doubted(self, case: Case | None) -> bool:
         """Say whether the figures of `case` are only a lower bound on the damage."""
-        return bool(self.record.doubts(case) or (case and getattr(self.record, "replay_of", None)))
+        return bool(self.record.doubts(case))
 
     def figures(self, case: Case | None) -> dict[str, Estimate]:
         """Return what was measured for `case`, or with None on clean inputs."""
