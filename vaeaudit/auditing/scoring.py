@@ -19,13 +19,16 @@ from vaeaudit.data.dataset import Dataset
 from vaeaudit.data.normal import Normality
 from vaeaudit.data.sets import open_sets
 from vaeaudit.data.source import listed
+from vaeaudit.data.tables.rows import Windows
 from vaeaudit.detection.detector import calibrated
-from vaeaudit.detection.evaluation import evaluate, histogram
+from vaeaudit.detection.drivers import drivers
+from vaeaudit.detection.evaluation import evaluate
+from vaeaudit.detection.histogram import histogram
 from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.errors import InputError, Unfinished
 from vaeaudit.model.setup import set_up
 from vaeaudit.result.record import StoredSettings
-from vaeaudit.result.scoring import Evaluation, Scores, Scoring
+from vaeaudit.result.scoring import CAUGHT, FALSE_ALARM, MISSED, Evaluation, Scores, Scoring
 from vaeaudit.runtime.progress import Progress
 from vaeaudit.runtime.work import ResumableWork
 
@@ -92,18 +95,23 @@ def score(
         detector = calibrated(scorer, chosen, calibration)
         assert detector.threshold is not None
         scores = stream.scores(tested, np.arange(len(tested)))
+        finite = np.isfinite(scores)
+        # An input that breaks the model must not pass as normal.
+        alarms = ~finite | (scores > detector.threshold)
+        columns = drivers(scorer, tested, np.flatnonzero(alarms & finite))
         model = describe_model(adapter, pipeline)
 
-    finite = np.isfinite(scores)
-    # An input that breaks the model must not pass as normal.
-    alarms = ~finite | (scores > detector.threshold)
     notes = [*(normal.notes if normal else ()), *(f"Test inputs: {n}" for n in tested.notes)]
-    evaluation, sets = None, {"test": scores}
+    labels = tested.source.labels
+    evaluation, sets, outcomes = None, {"test": scores}, None
     if finite.all():
         usual = (calibration > detector.threshold).mean() if len(rows) else None
         found = _borne_out(opened.normality, tested, alarms, usual, notes)
         evaluation, sets = _evaluated(found, tested, scores, detector.threshold, notes)
-    labels = tested.source.labels
+        # Learning which labels are normal may have changed those of windows.
+        labels = tested.source.labels
+        if evaluation and labels:
+            outcomes = _outcomes(alarms, *found.split(labels))
     table = pd.DataFrame(
         {
             "source": [tested.source.name(row) for row in range(len(tested))],
@@ -112,6 +120,8 @@ def score(
         }
         | ({"time": times} if (times := tested.source.times) else {})
         | ({"label": [labels[row] for row in range(len(tested))]} if labels else {})
+        | ({} if outcomes is None else {"outcome": outcomes})
+        | ({} if columns is None else {"columns": columns})
     )
     highest = table.nlargest(_HIGHEST, "score").dropna(subset="score")
     record = Scoring(
@@ -128,6 +138,8 @@ def score(
         inputs=len(tested),
         flagged=int(table["anomalous"].sum()),
         not_finite=int((~finite).sum()),
+        unscored=tuple(table["source"][~finite].head(_HIGHEST)),
+        windows=isinstance(tested.source, Windows),
         evaluation=evaluation,
         histogram=histogram({"calibration": calibration} | sets, detector.threshold),
         highest=list(zip(highest["source"], highest["score"], strict=True)),
@@ -168,6 +180,14 @@ def _evaluated(
     if found.rival and (auroc := evaluation.auroc) and (auroc.high or auroc.mean) < 0.5:
         raise found.doubted("those inputs score higher than the others")
     return evaluation, {"normal": scores[normal], "anomalous": scores[anomalous]}
+
+
+def _outcomes(alarms: np.ndarray, normal: np.ndarray, anomalous: np.ndarray) -> np.ndarray:
+    outcomes = np.full(len(alarms), None)
+    outcomes[anomalous & alarms] = CAUGHT
+    outcomes[anomalous & ~alarms] = MISSED
+    outcomes[normal & alarms] = FALSE_ALARM
+    return outcomes
 
 
 class _Stream:
