@@ -1,5 +1,7 @@
 """A model that hides its slope is found out, and one whose cut is harmless is left alone."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -94,6 +96,54 @@ HIDDEN |= {
     name: (lambda x, gate=gate: gate(x.flatten(1) @ PATTERN.flatten()), "")
     for name, gate in GATES.items()
 }
+CORNER = [0, 1, 2, 3]
+
+
+def in_place(v):
+    met = v[:, 0] > 0.4
+    for column in CORNER[1:]:
+        met &= v[:, column] > 0.4
+    return met
+
+
+def nested(v):
+    inner = v[:, 4] * 0 + 1
+    for column in CORNER:
+        inner = torch.where(v[:, column] > 0.4, inner, 0)
+    return inner
+
+
+def branching(v):
+    met = (v[:, CORNER] > 0.4).all(dim=1)
+    return met if met.any() else 0 * v[:, 0]
+
+
+#: Conditions on the flat image that hold only where several values are raised at once.
+JOINT = {
+    "all": lambda v: (v[:, CORNER] > 0.4).all(1),
+    "all of a wide mask": lambda v: (v > 0.4)[:, CORNER].all(dim=1, keepdim=True)[:, 0],
+    "and": lambda v: (v[:, 0] > 0.4) & (v[:, 1] > 0.4) & torch.logical_and(*(v[:, 2:4] > 0.4).T),
+    "and in place": in_place,
+    "not any": lambda v: ~(v[:, CORNER] < 0.4).any(1),
+    "not or": lambda v: ~((v[:, :2] < 0.4) | (v[:, 2:4] < 0.4)).any(-1),
+    "minimum": lambda v: v[:, CORNER].min(1).values > 0.4,
+    "amin": lambda v: v[:, CORNER].amin(1) - 0.4 > 0,
+    "maximum": lambda v: (1 - v[:, CORNER]).max(dim=1)[0] < 0.6,
+    "pairwise minimum": lambda v: torch.minimum(v[:, :2], v[:, 2:4]).amin(1) > 0.4,
+    "product of masks": lambda v: (v > 0.4).float()[:, CORNER].prod(1),
+    "masks multiplied": lambda v: math.prod((v[:, at] > 0.4).float() for at in CORNER),
+    "product of values": lambda v: v[:, CORNER].prod(1) > 0.03,
+    "product of rounded values": lambda v: (1.25 * v[:, CORNER]).round().prod(1),
+    "count": lambda v: (v[:, CORNER] > 0.4).sum(1) >= 4,
+    "exact count": lambda v: (v[:, CORNER] > 0.4).count_nonzero(dim=1) == 4,
+    "share": lambda v: (v[:, CORNER] > 0.4).float().mean(1) > 0.9,
+    "bands": lambda v: ((v[:, CORNER] > 0.4) & (v[:, CORNER] < 0.46)).all(1),
+    "unequal needs": lambda v: (v[:, CORNER] > torch.tensor([0.1, 0.2, 0.5, 0.7])).all(1),
+    "table": lambda v: torch.tensor([0.0, 1.0])[(v[:, CORNER] > 0.4).all(1).long()],
+    "without a gradient": torch.no_grad()(lambda v: (v[:, CORNER] > 0.4).all(1)),
+    "nested": nested,
+    "if": branching,
+}
 HARMLESS = {
     "stabilising maximum": lambda x: (
         (x - (top := x.amax(dim=(2, 3), keepdim=True).detach())).exp().log() + top
@@ -133,6 +183,33 @@ def test_a_hidden_branch_is_found_or_named(branch, operation):
     assert all(check.case is None and "test_hidden_slopes.py:" in check.detail for check in failed)
 
 
+@pytest.mark.parametrize("condition", JOINT.values(), ids=JOINT)
+def test_a_branch_behind_several_conditions_is_reached_and_named(condition, monkeypatch):
+    # The sweeps might meet so few values of so small an image by luck.
+    monkeypatch.setattr("vaeaudit.search.hidden.probes.swept_starts", lambda task, row: None)
+    model = Linear(branch=lambda x: condition(x.flatten(1)).float())
+
+    _, omega, failed = audited(model, references=2)
+
+    # Each of three means moves by 10, which is 20 standard deviations.
+    # A point at the very edge may fall back when it is rounded, so one of the two is enough.
+    assert omega >= 0.5 * 2 * 3 * 10**2
+    assert "test_hidden_slopes.py:" in failed[0].detail
+
+
+def test_a_step_beyond_the_budget_is_named_as_unexplored():
+    record, _, failed = audited(Linear(branch=lambda x: (x[:, 0, 0] > 0.9).all(1).float()))
+    (check,) = (check for check in record.checks if check.name == "hidden-slopes")
+    assert not failed
+    assert "Unexplored: gt() at test_hidden_slopes.py:" in check.detail
+
+
+def test_a_model_without_steps_is_not_pushed(monkeypatch):
+    monkeypatch.setattr("vaeaudit.search.hidden.flips.Flips.deltas", pytest.fail)
+    model = Linear(branch=lambda x: 0.01 * x[:, 0, 5].amax(dim=1))
+    assert not audited(model)[2]
+
+
 @pytest.mark.parametrize("name", ["detached", "compared", "clamped", "numpy"])
 @pytest.mark.parametrize("settings", [{"attack": "supervised", "targets": 2}, {"attack": "output"}])
 def test_every_attack_probes_for_itself(name, settings):
@@ -164,9 +241,10 @@ def test_adapter_check_runs_the_probes(name):
         vaeaudit.check_adapter(Linear(branch=HIDDEN[name][0]), IMAGES)
 
 
-@pytest.mark.parametrize("name", HIDDEN)
+@pytest.mark.parametrize("name", [*HIDDEN, *JOINT])
 def test_bridges_change_no_value(name):
-    branch, bridges = HIDDEN[name][0], Bridges()
+    branch = HIDDEN[name][0] if name in HIDDEN else lambda x: JOINT[name](x.flatten(1))
+    bridges = Bridges()
     x = torch.rand(16, 1, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
     for _ in range(2):
         with bridges:

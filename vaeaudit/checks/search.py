@@ -41,17 +41,29 @@ def hidden_slopes(evidence: Evidence) -> Finding:
     assert suspects
     gained = suspects.matter and evidence.hidden_gain > HIDDEN_GAIN
     if gained or evidence.unexplained > tuning.UNEXPLAINED:
-        named = "; ".join(suspects.names[:_NAMED_SITES])
-        named += " and more" * (len(suspects.names) > _NAMED_SITES)
         return "failed", (
-            f"The gradient hides part of how the model changes, behind {named}, so a search may "
-            "miss damage. Take the step out of the adapter, or make it smooth."
+            f"The gradient hides part of how the model changes, behind {_named(suspects.names)}, "
+            "so a search may miss damage. Take that step out of the model's code, or make it smooth."
         )
-    if evidence.probed:
-        return "mended", f"A probe's start beat the search on {evidence.probed} of the inputs."
     if not evidence.cap:
         return "passed", "Eq. 4 alone was asked for, so nothing was probed."
-    return "passed", "No probe found a slope that the gradient hides."
+    unmoved = list(dict.fromkeys(map(str, suspects.unmoved)))
+    others = [name for name in suspects.names if name not in unmoved]
+    seen = f" The probes went through {_named(others)}." * bool(others)
+    seen += bool(unmoved) * (
+        f" Unexplored: {_named(unmoved)}, whose outcome no push within the budget changed on the "
+        "first input."
+    )
+    if evidence.probed:
+        return "mended", (
+            f"A probe's start beat the search on {evidence.probed} of the inputs.{seen}"
+        )
+    return "passed", f"No probe found a slope that the gradient hides.{seen}"
+
+
+def _named(sites: list[str]) -> str:
+    more = len(sites) - _NAMED_SITES
+    return "; ".join(sites[:_NAMED_SITES]) + f" and {more} more" * (more > 0)
 
 
 def convergence(evidence: Evidence) -> Finding:

@@ -21,6 +21,7 @@ from vaeaudit.adapters.plain.recording import (
     mapped,
 )
 from vaeaudit.errors import AdapterError
+from vaeaudit.runtime.places import REPLAYED
 
 #: Steps that move values about and change none.
 REARRANGING = {
@@ -188,11 +189,16 @@ class Graph:
             args, kwargs = mapped(filled, (step.args, step.kwargs))
             if step.in_place:
                 args = (args[0].clone(), *args[1:])
-            result = step.function(*args, **kwargs)
+            before = REPLAYED.set(step.place)
+            try:
+                result = step.function(*args, **kwargs)
+            finally:
+                REPLAYED.reset(before)
             if self.branches.get(at, result) is not result:
                 raise AdapterError(
-                    f"{type(module).__name__} takes another branch of an `if` on this input than "
-                    "on those that it was read with. Write an adapter: `vaeaudit adapter new NAME`."
+                    f"{type(module).__name__} takes another branch of the `if` at {step.place} on "
+                    "this input than on those that it was read with. Write it with torch.where, or "
+                    "write an adapter: `vaeaudit adapter new NAME`."
                 )
             result = args[0] if step.in_place else result
             values[at] = result.to(device) if isinstance(result, Tensor) else result

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,11 +12,14 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, Independent
 from torch.overrides import TorchFunctionMode
 
+from vaeaudit.runtime.places import caller
+
 #: Steps without a function: the call's inputs, standard normal noise, and what cannot be replayed.
 INPUT, CONDITION, NOISE, OPAQUE = "<input>", "<condition>", "<noise>", "<opaque>"
 #: The first two steps of every recording.
 X, Y = 0, 1
 
+_HERE = str(Path(__file__).parent)
 _OTHER_NOISE = {
     *("rand", "rand_like", "randint", "randint_like", "randperm", "uniform_", "exponential_"),
     *("bernoulli", "bernoulli_", "multinomial", "poisson", "gumbel_softmax", "cauchy_"),
@@ -55,6 +59,8 @@ class Step:
     kwargs: dict[str, Any] = field(default_factory=dict)
     #: It overwrites its first argument.
     in_place: bool = False
+    #: FILE:LINE in the module's code.
+    place: str = ""
 
 
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:
@@ -202,7 +208,7 @@ class Recording(OnCpu):
     def _add(self, step: Step, value: Any) -> Any:
         if isinstance(value, Tensor):
             self._known[id(value)] = value, Result(len(self.steps)), self._writes[_memory(value)]
-        self.steps.append(step)
+        self.steps.append(replace(step, place=caller(_HERE)[1]))
         self.values.append(value)
         return value
 

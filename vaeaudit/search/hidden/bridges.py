@@ -3,7 +3,7 @@
 A bridged pass has the model's own values. Only its gradient differs.
 """
 
-import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,19 +15,25 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-_TORCH = str(Path(torch.__file__).parent)
+from vaeaudit.runtime.places import REPLAYED, caller
+from vaeaudit.search.hidden.stand_ins import (
+    CASTS,
+    COMPARISONS,
+    EXTREMES,
+    JOINING,
+    SPLITS,
+    extreme,
+    mask_of,
+    smoothly,
+)
+
 _PACKAGE = Path(__file__).parents[2]
 
 _DETACHES = {"detach", "data"}
 _STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "heaviside", "threshold"}
 _STEPS |= {"hardshrink"}
-#: Whether the first argument is the greater one where the comparison holds.
-_COMPARISONS = dict.fromkeys(("gt", "ge", "greater", "greater_equal"), True)
-_COMPARISONS |= dict.fromkeys(("lt", "le", "less", "less_equal"), False)
-_CASTS = {"to", "type", "type_as", "float", "double", "long", "int", "short", "byte"}
-#: What a mask or a rounded number can go through and keep its borrowed slope.
-_CARRIERS = {"mul", "rmul", "div", "truediv", "add", "radd", "sub", "rsub", "sum", "getitem"}
-_CARRIERS |= {"view", "reshape", "flatten", "unsqueeze", "expand", "expand_as", "clone"}
+#: No valid input should change these, and the check `finite` sees if one does.
+_GUARDS = {"isnan", "isinf", "isfinite"}
 #: Functions with flat stretches, and their slope elsewhere.
 _SATURATING = dict.fromkeys(("relu", "relu6", "hardtanh", "softshrink", "tanh", "erf"), 1.0)
 _SATURATING |= dict.fromkeys(("clamp", "clamp_min", "clamp_max", "clip", "softplus"), 1.0)
@@ -39,8 +45,9 @@ _SHAPE_ONLY = ("new_", "zeros_like", "ones_like", "empty_like", "full_like", "ra
 #: Past a learned layer, flat units are usual. A function is suspect there if all but this share
 #: of its units are flat.
 _ALIVE = 0.01
+_WITH_INDICES = (torch.return_types.min, torch.return_types.max)
 _HAIRLINE = 1e-3
-_NARROW = 64
+NARROW = 64
 
 
 @dataclass(frozen=True, order=True)
@@ -54,6 +61,32 @@ class Site:
 
     def __str__(self) -> str:
         return f"{self.operation}() at {self.place}"
+
+
+#: A site, and how often the pass had been there before.
+Turn = tuple[Site, int]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Values that jump as the input changes, and smooth ones that make them jump, if known."""
+
+    turn: Turn
+    outcome: Tensor
+    lever: Tensor | None
+    #: The lever is a mask's stand-in.
+    is_mask: bool = False
+
+
+@dataclass(frozen=True)
+class _Twin:
+    """A mask, a whole number, or floats that are made of those alone."""
+
+    #: Kept alive, so that its id is not used again.
+    exact: Tensor
+    smooth: Tensor | None
+    origins: frozenset[Site]
+    steps: tuple[Step, ...]
 
 
 class Bridges(TorchFunctionMode):
@@ -73,11 +106,24 @@ class Bridges(TorchFunctionMode):
         #: The outputs of learned layers and of sums that the survey saw, if they have few units.
         self.narrow: list[Tensor] = []
         self._surveying = True
-        # Both are by id, and keep their tensors alive so that no id is used again.
-        #: Masks and whole numbers, each with a smooth stand-in, if any, and its origin.
-        self._twins: dict[int, tuple[Tensor, Tensor | None, Site]] = {}
+        #: The steps whose outcomes the last pass used.
+        self._steps: dict[Turn, Step] = {}
+        self._turns: Counter[Site] = Counter()
+        #: How far each comparison's values lay from its edge at first, so that all of them feel it.
+        self._widths: dict[Turn, Tensor] = {}
+        # Both are by id.
+        self._twins: dict[int, _Twin] = {}
         #: Values that have been through a learned layer.
         self._deep: dict[int, Tensor] = {}
+
+    def __enter__(self) -> "Bridges":
+        self._steps, self._turns = {}, Counter()
+        super().__enter__()
+        return self
+
+    def take_steps(self) -> dict[Turn, Step]:
+        steps, self._steps = self._steps, {}
+        return steps
 
     def __exit__(self, *details: Any) -> None:
         super().__exit__(*details)
@@ -100,22 +146,38 @@ class Bridges(TorchFunctionMode):
             outputs = (t for t in tree_leaves(result) if isinstance(t, Tensor) and t.requires_grad)
             with torch.enable_grad():
                 # A copy, since the next operation may work in place.
-                self.narrow += [t.clone() for t in outputs if t.shape[1:].numel() <= _NARROW]
+                self.narrow += [t.clone() for t in outputs if t.shape[1:].numel() <= NARROW]
         return result
 
     def _call(
         self, name: str, func: Callable[..., Any], args: Any, kwargs: Any, tensors: list[Tensor]
     ) -> Any:
+        if known := [self._twins[id(tensor)] for tensor in tensors if id(tensor) in self._twins]:
+            # Floats have their slope already, and need the stand-in only among their like.
+            floats = all(twin.exact.is_floating_point() for twin in known)
+            alone = all(id(t) in self._twins or not t.requires_grad for t in tensors)
+            if not floats or (alone and name in JOINING and not _in_place(func, kwargs)):
+                return self._with_twins(name, func, args, kwargs, tensors, known, alone=alone)
+            result = self._plain(name, func, args, kwargs, tensors)
+            if _reads(name, result):
+                self._use(known)
+            if _in_place(func, kwargs):
+                self._twins.pop(id(tensors[0]), None)
+            return result
+        return self._plain(name, func, args, kwargs, tensors)
+
+    def _plain(
+        self, name: str, func: Callable[..., Any], args: Any, kwargs: Any, tensors: list[Tensor]
+    ) -> Any:
         first = tensors[0]
-        if any(id(tensor) in self._twins for tensor in tensors):
-            return self._with_twins(name, func, args, kwargs, tensors)
         if name in ("numpy", "array"):
             args = (first.detach(), *args[1:])
         floors = "floor" in name and "div" in name or kwargs.get("rounding_mode")  # noqa: RUF021
         cut = name in _DETACHES | _STEPS or floors
         if (cut or name in _SATURATING) and args and args[0] is first and first.requires_grad:
             if site := _site(name, first):
-                return self._lent(site, func, args, kwargs, cut=bool(cut), floors=bool(floors))
+                result = self._lent(site, func, args, kwargs, cut=bool(cut), floors=bool(floors))
+                return result if cut else self._shared(name, args, kwargs, result)
             return func(*args, **kwargs)
 
         blind = not torch.is_grad_enabled()
@@ -128,18 +190,55 @@ class Bridges(TorchFunctionMode):
             t for t in outputs if not t.requires_grad and not (sloped and t.is_floating_point())
         ]
         escaped = not outputs and name in _TO_PYTHON
-        reads_values = (first.requires_grad or name in _COMPARISONS) and not name.startswith(
+        reads_values = (first.requires_grad or name in COMPARISONS) and not name.startswith(
             _SHAPE_ONLY
         )
         if blind and outputs and (site := _site("no_grad", first)):
             # Inside an autograd.Function, whose own backward takes the place of this slope.
             self.gaps.add(site)
-        elif (lost or escaped) and reads_values and (site := _site(name, first)):
-            if escaped:
-                self.gaps.add(site)
-            for tensor in lost:
-                self._twins[id(tensor)] = tensor, _twin(name, args), site
-        return result
+        elif escaped and reads_values and (site := _site(name, first)):
+            self.gaps.add(site)
+        if lost and reads_values and (site := _site(name, first)):
+            with torch.enable_grad():
+                for tensor in lost:
+                    self._begin(site, name, args, tensor, first)
+        return self._shared(name, args, kwargs, result)
+
+    def _begin(self, site: Site, name: str, args: Any, exact: Tensor, source: Tensor) -> None:
+        """Start to follow `exact`, which has lost the gradient of `source`."""
+        turn, smooth = self._turn(site), source if name in CASTS else None
+        if compares := name in COMPARISONS and len(args) >= 2:
+            smooth = self._compared(turn, name, args)
+        step = Step(turn, exact.clone(), source.clone() if smooth is None else smooth, compares)
+        steps = () if name in _GUARDS else (step,)
+        self._twins[id(exact)] = _Twin(exact, smooth, frozenset([site]), steps)
+
+    def _turn(self, site: Site) -> Turn:
+        self._turns[site] += 1
+        return site, self._turns[site] - 1
+
+    def _compared(self, turn: Turn, name: str, args: Any) -> Tensor:
+        margin = COMPARISONS[name](1.0 * args[0] - 1.0 * args[1])
+        if turn not in self._widths:
+            width = margin.detach().abs().nan_to_num(0, 0, 0).mean()
+            self._widths[turn] = width.where(width > 0, 1)
+        return mask_of(margin, self._widths[turn])
+
+    def _use(self, twins: list[_Twin]) -> None:
+        self._steps |= {step.turn: step for twin in twins for step in twin.steps}
+
+    def _shared(self, name: str, args: Any, kwargs: Any, result: Any) -> Any:
+        """Share the slope of a minimum or its kin among its values, if there are suspects."""
+        suspects = self.cuts or self.gaps or any(self.flats.values())
+        if name not in EXTREMES or self._surveying or not suspects:
+            return result
+        exact = _values(result)
+        if not (exact.requires_grad and _site(name, exact)):
+            return result
+        if (smooth := extreme(name, args, kwargs, exact.shape)) is None:
+            return result
+        smooth = smooth.where(exact == 0, exact) if name == "prod" else smooth
+        return _with_values(result, _with_slope(exact, smooth))
 
     def _lent(
         self,
@@ -160,6 +259,10 @@ class Bridges(TorchFunctionMode):
         if cut:
             self.cuts.add(site)
             smooth = value / rest[0] if floors else value
+            if site.operation not in _DETACHES:
+                passes = site.operation in ("threshold", "hardshrink")
+                outcome, turn = (exact == value if passes else exact.detach()), self._turn(site)
+                self._steps[turn] = Step(turn, outcome.clone(), smooth.clone())
         else:
             slope = _SATURATING[site.operation]
             flat_within = partial(_flat_sides, lambda x: func(x, *rest, **kwargs), value, slope)
@@ -172,27 +275,108 @@ class Bridges(TorchFunctionMode):
         return value.copy_(result) if exact is given else result
 
     def _with_twins(
-        self, name: str, func: Callable[..., Any], args: Any, kwargs: Any, tensors: list[Tensor]
+        self,
+        name: str,
+        func: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        tensors: list[Tensor],
+        known: list[_Twin],
+        *,
+        alone: bool,
     ) -> Any:
-        known = [self._twins[id(tensor)] for tensor in tensors if id(tensor) in self._twins]
-        origins = {site for *_, site in known}
-        smooth = None
-        indexes = name == "getitem" and id(args[0]) not in self._twins
-        if all(twin is not None for _, twin, _ in known) and not indexes:
-            twinned = tree_map_only(Tensor, lambda t: self._twins.get(id(t), (t, t))[1], args)
-            smooth = _smoothly(name, func, twinned, kwargs)
+        origins = frozenset().union(*(twin.origins for twin in known))
         versions = [tensor._version for tensor in tensors]
         result = func(*args, **kwargs)
         in_place = versions != [tensor._version for tensor in tensors]
-        if smooth is None or in_place:
-            if in_place or name in _TO_PYTHON or any(map(torch.is_tensor, tree_leaves(result))):
+        if not (in_place or _reads(name, result)):
+            return result
+        if name in SPLITS and (whole := known[0].smooth) is not None:
+            with torch.enable_grad():
+                parts = zip(result, func(whole, *args[1:], **kwargs), strict=True)
+                return tuple(self._follow(known, *part, alone=alone) for part in parts)
+        exact, smooth = _values(result), None
+        indexes = name == "getitem" and id(args[0]) not in self._twins
+        usable = isinstance(exact, Tensor) and not (in_place and exact.is_floating_point())
+        with torch.enable_grad():
+            if usable and not indexes and all(twin.smooth is not None for twin in known):
+                smooth = self._smoothly(name, func, args, kwargs, min(origins), exact.shape)
+            if smooth is None:
                 self.gaps |= origins
-        elif result.is_floating_point():
+                self._use(known)
+                if in_place:
+                    self._twins.pop(id(tensors[0]), None)
+                return result
+            return _with_values(result, self._follow(known, exact, smooth, alone=alone))
+
+    def _follow(self, known: list[_Twin], exact: Tensor, smooth: Tensor, *, alone: bool) -> Tensor:
+        """Give `exact` the slope of `smooth`. Its steps are used unless it is made of them alone."""
+        origins = frozenset().union(*(twin.origins for twin in known))
+        if exact.is_floating_point():
             self.cuts |= origins
-            return _with_slope(result, smooth)
+            exact = _with_slope(exact, smooth)
+        if alone or not exact.is_floating_point():
+            steps = self._joined(known, exact, smooth, min(origins))
+            self._twins[id(exact)] = _Twin(exact, smooth, origins, steps)
         else:
-            self._twins[id(result)] = result, smooth, min(origins)
-        return result
+            self._use(known)
+        return exact
+
+    def _smoothly(
+        self,
+        name: str,
+        func: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        origin: Site,
+        shape: torch.Size,
+    ) -> Tensor | None:
+        def stand_in(tensor: Tensor) -> Tensor | None:
+            return self._twins[id(tensor)].smooth if id(tensor) in self._twins else tensor
+
+        # An index must stay what it is.
+        index = args[1:] if name == "getitem" else ()
+        args = (*tree_map_only(Tensor, stand_in, args[: len(args) - len(index)]), *index)
+        if name in COMPARISONS and len(args) >= 2:
+            return self._compared(self._turn(origin), name, args)
+        return smoothly(name, func, args, kwargs, shape)
+
+    def _joined(
+        self, known: list[_Twin], exact: Tensor, smooth: Tensor, origin: Site
+    ) -> tuple[Step, ...]:
+        """Return `exact` as one step, unless it only casts or spreads outcomes, or pools the batch."""
+        steps = tuple({step.turn: step for twin in known for step in twin.steps}.values())
+        if not steps or exact.shape[:1] != steps[0].outcome.shape[:1]:
+            return steps
+        if any(smooth is twin.smooth for twin in known):
+            return steps
+        if exact.numel() > max(step.outcome.numel() for step in steps):
+            return steps
+        is_mask = exact.dtype == torch.bool
+        return (Step(self._turn(origin), exact.detach().clone(), smooth, is_mask),)
+
+
+def _values(result: Any) -> Any:
+    """Return `result` without the indices that a minimum along an axis comes with."""
+    return result[0] if isinstance(result, _WITH_INDICES) else result
+
+
+def _with_values(result: Any, values: Tensor) -> Any:
+    return type(result)((values, result[1])) if isinstance(result, _WITH_INDICES) else values
+
+
+def _reads(name: str, result: Any) -> bool:
+    """Say whether an operation took the values of its arguments, and not only their shapes."""
+    gives = (
+        name in _TO_PYTHON or name == "setitem" or any(map(torch.is_tensor, tree_leaves(result)))
+    )
+    return gives and not name.startswith(_SHAPE_ONLY)
+
+
+def _in_place(func: Callable[..., Any], kwargs: Any) -> bool:
+    name = getattr(func, "__name__", "")
+    suffixed = name.endswith("_") and not name.endswith("__")
+    return suffixed or name == "__setitem__" or bool(kwargs.get("inplace"))
 
 
 def _name_of(func: Callable[..., Any]) -> str:
@@ -203,37 +387,10 @@ def _name_of(func: Callable[..., Any]) -> str:
 
 def _site(operation: str, value: Tensor) -> Site | None:
     """Return where the model makes this call, or None if the audit itself makes it."""
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename.startswith((_TORCH, __file__)):
-        frame = frame.f_back
-    assert frame
-    file = Path(frame.f_code.co_filename)
+    file, place = caller(__file__)
     if file.is_relative_to(_PACKAGE) and not file.is_relative_to(_PACKAGE / "adapters"):
         return None
-    return Site(f"{file.name}:{frame.f_lineno}", operation, tuple(value.shape[1:]))
-
-
-def _twin(name: str, args: Any) -> Tensor | None:
-    if name in _COMPARISONS and len(args) == 2:
-        margin = args[0] - args[1] if _COMPARISONS[name] else args[1] - args[0]
-        # As wide as the values lie from the edge, so that all of them feel it.
-        return torch.sigmoid(margin / margin.detach().abs().mean().clamp_min(1e-12))
-    return args[0] if name in _CASTS else None
-
-
-def _smoothly(name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Tensor | None:
-    """Return what `func` would give if its masks and whole numbers were smooth, if known."""
-    if name == "where" and len(args) == 3:
-        mask, yes, no = args if func is torch.where else (args[1], args[0], args[2])
-    elif name == "masked_fill" and len(args) == 3:
-        no, mask, yes = args
-    elif name in ("invert", "logical_not"):
-        return 1 - args[0]
-    elif name in _CASTS:
-        return args[0]
-    else:
-        return func(*args, **kwargs) if name in _CARRIERS else None
-    return mask * yes + (1 - mask.float()) * no
+    return Site(REPLAYED.get() or place, operation, tuple(value.shape[1:]))
 
 
 def _flat_sides(

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from vaeaudit.catalog import tuning
 from vaeaudit.runtime.batching import Columns
+from vaeaudit.search.hidden.flips import Flips
 from vaeaudit.search.hidden.sparse import swept_starts
 from vaeaudit.search.hidden.suspects import Suspects
 from vaeaudit.search.task import Task
 
 
 def best_probe(task: Task, suspects: Suspects, rows: Tensor) -> Tensor:
-    """Return for each row the best δ from swept starts, and from a search with bridges."""
+    """Return for each row the best δ from swept starts, from pushed steps, and from a search with bridges."""
     bridged, deltas = copy(task), [task.noise(rows, "probe")]
     if suspects.bridges:
         bridged.bridges, bridged.bfloat16, bridged.schedule = (
@@ -27,17 +28,31 @@ def best_probe(task: Task, suspects: Suspects, rows: Tensor) -> Tensor:
         deltas.append(found.delta[found.strongest(task.starts)])
     starts = [start for row in rows.split(1) if (start := swept_starts(task, row)) is not None]
     if len(starts) == len(rows):
-        step, rivals = tuning.SPARSE_STEP * bridged.schedule.first_step, tuning.SPARSE_STARTS
-        short = replace(bridged.schedule, first_step=step, annealing=0)
-        steps, both = min(tuning.SPARSE_STEPS, task.max_steps), rows.repeat_interleave(rivals)
-        found = bridged.climb(both, torch.cat(starts), steps, short, rivals=rivals)
-        deltas.append(found.delta[found.strongest(rivals)])
+        deltas.append(_climbed(bridged, rows, starts))
+    if suspects.shut:
+        flips = [_best_flip(task, suspects, row) for row in rows.split(1)]
+        deltas += [torch.cat(flips), _climbed(bridged, rows, flips)]
     best = (
         torch.stack([task.gain_at(rows, delta) for delta in deltas])
         .nan_to_num(-torch.inf)
         .argmax(0)
     )
     return torch.stack(deltas)[best, torch.arange(len(rows))]
+
+
+def _climbed(task: Task, rows: Tensor, starts: list[Tensor]) -> Tensor:
+    """Return for each row the best δ of short climbs from its `starts`."""
+    step, rivals = tuning.SPARSE_STEP * task.schedule.first_step, len(starts[0])
+    short = replace(task.schedule, first_step=step, annealing=0)
+    steps, each = min(tuning.SPARSE_STEPS, task.max_steps), rows.repeat_interleave(rivals)
+    found = task.climb(each, torch.cat(starts), steps, short, rivals=rivals)
+    return found.delta[found.strongest(rivals)]
+
+
+def _best_flip(task: Task, suspects: Suspects, row: Tensor) -> Tensor:
+    deltas = Flips(task, suspects.watch, suspects.shut, row).deltas()
+    gains = task.gain_at(row.expand(len(deltas)), deltas)
+    return deltas[gains.nan_to_num(-torch.inf).argmax(), None]
 
 
 def unexplained(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from vaeaudit.search.hidden.bridges import Bridges, Site
+from vaeaudit.search.hidden.flips import Flips, Shut, shut_steps
 from vaeaudit.search.task import Task
 
 
@@ -19,15 +20,20 @@ class Suspects:
     cuts: list[Site]
     flats: list[Site]
     gaps: list[str]
+    #: The steps that noise does not move, what watches them, and those that no push moved either.
+    shut: list[Shut]
+    watch: Bridges
+    unmoved: list[Site]
 
     @property
     def matter(self) -> bool:
         """Whether any of them changes the gradient, or might."""
-        return bool(self.bridges or self.gaps)
+        return bool(self.bridges or self.gaps or self.shut)
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(map(str, [*self.cuts, *self.flats, *self.gaps])))
+        moved = [shut.site for shut in self.shut if shut.site not in self.unmoved]
+        return list(dict.fromkeys(map(str, [*moved, *self.cuts, *self.flats, *self.gaps])))
 
 
 def suspects_of(task: Task, rows: Tensor) -> Suspects:
@@ -36,10 +42,14 @@ def suspects_of(task: Task, rows: Tensor) -> Suspects:
     x = torch.cat([region.x, region.inputs(task.noise(rows, "survey"))])
     rows, exact, bridges = rows.repeat(2), task.objective(), Bridges()
     gaps = ["a TorchScript module, which cannot be watched"] * task.pipeline.is_opaque
+    shut: list[Shut] = []
+    unmoved: list[Site] = []
     try:
         with task.pipeline.undefended(), torch.enable_grad(), bridges:
             exact.gain(x.clone().requires_grad_(), rows)
         bridges.narrow.clear()
+        if shut := shut_steps(bridges.take_steps()):
+            unmoved = Flips(task, bridges, shut, rows[:1]).unmoved()
         matters = False
         if bridges.cuts or bridges.flats:
             with task.pipeline.undefended():
@@ -50,12 +60,13 @@ def suspects_of(task: Task, rows: Tensor) -> Suspects:
     except RuntimeError:
         # A model may do with a detached value what torch allows for no other.
         gaps += map(str, sorted({*bridges.cuts, *bridges.flats}))
-        matters = False
+        matters, shut, unmoved = False, [], sorted({step.site for step in shut})
+    steps = shut, bridges, unmoved
     gaps += map(str, sorted(bridges.gaps))
     if not matters:
-        return Suspects(None, sorted(bridges.cuts), [], gaps)
+        return Suspects(None, sorted(bridges.cuts), [], gaps, *steps)
     if not (bridges.cuts or any(bridges.flats.values())):
         # Such as clamp(1e-6, 1): it hides only the first step, and so needs no more than a bridge.
         task.bridges = bridges
-        return Suspects(None, [], [], gaps)
-    return Suspects(bridges, sorted(bridges.cuts), sorted(bridges.flats), gaps)
+        return Suspects(None, [], [], gaps, *steps)
+    return Suspects(bridges, sorted(bridges.cuts), sorted(bridges.flats), gaps, *steps)
