@@ -17,7 +17,7 @@ _HOMES = {
     "load_adapter": "adapters.registry",
     "load_result": "result",
     "load_weights": "adapters.weights",
-    "msssim": "model.similarity",
+    "msssim": "model.checked_msssim",
     "read_checkpoint": "adapters.checkpoint",
     "read_config": "adapters.config",
     "read_weights": "adapters.weights",
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from vaeaudit.errors import InputError as InputError
     from vaeaudit.errors import Unfinished as Unfinished
     from vaeaudit.model.adapter import Adapter as Adapter
-    from vaeaudit.model.similarity import msssim as msssim
+    from vaeaudit.model.checked_msssim import msssim as msssim
     from vaeaudit.result import Result as Result
     from vaeaudit.result import load_result as load_result
 else:

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch.distributions import Bernoulli, Normal, kl_divergence
 from torch.nn import functional
+from torch.utils.data import DataLoader, TensorDataset
 
 import vaeaudit
 from tests.adapters import plain_models as models
@@ -257,3 +258,78 @@ def test_a_plain_module_passes_the_checks_and_is_audited():
     result = vaeaudit.audit(adapter, blobs(), references=2, targets=1, steps=5)
 
     assert "mean + σ × noise" in result.record.model.notes[0]
+
+
+QUICK = {"attack": "unsupervised", "references": 2, "anomaly": False}
+
+
+@pytest.mark.parametrize("options", [{}, {"input_range": "-1:1"}])
+@pytest.mark.parametrize("wrap", [torch.clone, lambda x: DataLoader(TensorDataset(x), 32)])
+def test_images_in_the_models_own_range_give_the_audit_of_those_in_0_to_1(wrap, options):
+    model, images = trained(models.Signed), blobs(models.Signed.channels)
+    own = vaeaudit.audit(model, wrap(2 * images - 1), **QUICK, **options)
+    unit = vaeaudit.audit(model, wrap(images), **QUICK)
+    assert_close(torch.tensor(own.tensors()["clean"]), torch.tensor(unit.tensors()["clean"]))
+    assert own.summary.omega[0] == pytest.approx(unit.summary.omega[0], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("kind", "factor", "options", "message"),
+    [
+        (models.Classic, 2, {}, "range -1:1, but Classic seems trained on 0:1"),
+        (models.Signed, 4, {}, "no usual range"),
+        (models.Signed, 4, {"input_range": "-1:1"}, "outside --input-range=-1:1"),
+    ],
+)
+def test_images_in_another_range_than_the_models_are_refused(kind, factor, options, message):
+    with pytest.raises(InputError, match=message):
+        vaeaudit.audit(trained(kind), factor * blobs(kind.channels) - 1, **QUICK, **options)
+
+
+class Windows(torch.nn.Module):
+    def __init__(self, features, latents=2):
+        super().__init__()
+        self.enc = torch.nn.LSTM(features, 2 * latents, batch_first=True)
+        self.dec = torch.nn.LSTM(latents, features, batch_first=True)
+
+    def forward(self, x):
+        _, time, _ = x.shape
+        mean, log_std = self.enc(x)[1][0][-1].chunk(2, dim=1)
+        z = mean + log_std.exp() * torch.randn_like(mean)
+        return self.dec(z[:, None].repeat(1, time, 1))[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"posterior": "mean,logstd", "output": "mean"}])
+def test_a_recurrent_model_on_a_table_asks_for_the_window(options):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("abc"))
+    with pytest.raises(InputError, match="--window 50 or --input-shape 3,50"):
+        vaeaudit.audit(Windows(3), table, **QUICK, **options)
+
+
+def test_a_missing_argument_is_the_one_in_the_example(tmp_path):
+    torch.save(Windows(3).state_dict(), tmp_path / "w.pt")
+    with pytest.raises(InputError, match=r"""--model-args '\{"features": \.\.\.\}'"""):
+        load_adapter(str(tmp_path / "w.pt"), adapter=f"{__name__}:Windows")
+
+
+class Gated(models.Classic):
+    def forward(self, x):
+        return super().forward(x + (x.flatten(1)[:, :2] > 2).all(1).view(-1, 1, 1, 1))
+
+
+class Branching(models.Classic):
+    def forward(self, x):
+        return super().forward(x if (x < 5).all() else x / 255)
+
+
+def test_a_step_is_named_at_the_modules_own_line():
+    line = Gated.forward.__code__.co_firstlineno + 1
+    checks = vaeaudit.audit(trained(Gated), blobs(), **QUICK).record.checks
+    assert any(f"gt() at test_plain.py:{line}" in check.detail for check in checks)
+
+
+def test_another_branch_is_refused_with_its_line():
+    line = Branching.forward.__code__.co_firstlineno + 1
+    adapter = as_adapter(Branching(), input_shape="1,8,8", **UNITS)
+    with pytest.raises(InputError, match=f"`if` at test_plain.py:{line} "):
+        adapter.encode(255 * blobs()[:2])

@@ -43,7 +43,7 @@ def hidden_slopes(evidence: Evidence) -> Finding:
     if gained or evidence.unexplained > tuning.UNEXPLAINED:
         return "failed", (
             f"The gradient hides part of how the model changes, behind {_named(suspects.names)}, "
-            "so a search may miss damage. Take that step out of the model's code, or make it smooth."
+            "so a search may miss damage. Take that step out of the model, or make it smooth."
         )
     if not evidence.cap:
         return "passed", "Eq. 4 alone was asked for, so nothing was probed."

@@ -6,7 +6,7 @@ from torch.nn.functional import interpolate
 
 from vaeaudit.data.source import NotedBatch
 from vaeaudit.data.space import within
-from vaeaudit.data.spec import InputSpec
+from vaeaudit.data.spec import InputSpec, UnitBounds
 from vaeaudit.data.units.pixels import PIXEL_ROUNDING, RINGING
 from vaeaudit.errors import InputError
 
@@ -32,6 +32,9 @@ class Preparation:
             if not self._in_model_units:
                 x = within(x, torch.tensor(0.0), torch.tensor(1.0), names, None)
             x = _with_channels(x, self._shape[0], names[0], notes)
+            if self._in_model_units and isinstance(bounds := self._spec.bounds, UnitBounds):
+                x = bounds.from_model_units(x)
+                notes.append("Brought from the model's units to [0, 1]")
         elif x.shape[1:] == self._spec.shape_in_data:
             x = x.reshape(len(x), *self._shape)
         if self._spec.prepare is not None:

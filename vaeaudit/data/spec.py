@@ -14,6 +14,19 @@ from vaeaudit.data.units.pixels import prepared_range
 from vaeaudit.errors import AdapterError
 
 
+class UnitBounds(tuple[float, float]):
+    """The bounds (0, 1) of an adapter that itself takes images on to its model's units."""
+
+    #: Brings a batch of images back from those units.
+    from_model_units: Callable[[Tensor], Tensor]
+
+    @classmethod
+    def of(cls, from_model_units: Callable[[Tensor], Tensor]) -> "UnitBounds":
+        bounds = cls((0.0, 1.0))
+        bounds.from_model_units = from_model_units
+        return bounds
+
+
 @dataclass(frozen=True)
 class InputSpec:
     """The members are those of `vaeaudit.Adapter`. Its functions take and give CPU tensors."""

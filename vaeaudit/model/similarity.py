@@ -5,8 +5,6 @@ from pytorch_msssim import ssim
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from vaeaudit.errors import InputError
-
 SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 WIDEST_WINDOW = 11
 #: SSIM's constants K1 and K2. With K1 this large the luminance term is 1, and `ssim` gives the
@@ -20,11 +18,6 @@ def msssim(a: Tensor, b: Tensor) -> Tensor:
     Above 160 pixels this is `pytorch_msssim.ms_ssim`. Below, each scale takes the widest odd
     window that fits, and scales under 2 pixels are dropped.
     """
-    a, b = torch.as_tensor(a), torch.as_tensor(b)
-    if a.ndim != 4 or a.shape != b.shape or not (a.is_floating_point() and b.is_floating_point()):
-        raise InputError(
-            "Give two batches of floats in [0, 1], both (batch, channels, height, width)."
-        )
     windows, weights = scales(*a.shape[2:])
     pair, terms = torch.cat([a, b]).float().flatten(0, 1)[:, None], []
     for scale, window in enumerate(windows):

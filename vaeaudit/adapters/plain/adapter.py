@@ -16,10 +16,11 @@ from vaeaudit.adapters.plain.calls import JOINED, LAYOUTS, copied
 from vaeaudit.adapters.plain.conventions import UNIT, Conventions, Output, Range
 from vaeaudit.adapters.plain.graph import Unreadable
 from vaeaudit.adapters.plain.network import Network
-from vaeaudit.adapters.plain.ranges import Reading, code_size, settle
+from vaeaudit.adapters.plain.ranges import Reading, code_size, range_of_data, settle
 from vaeaudit.adapters.plain.shapes import network_for, opened, spread_over
 from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.catalog.shapes import is_image
+from vaeaudit.data.spec import UnitBounds
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.model.adapter import Adapter
 from vaeaudit.runtime.torch_state import plain_torch
@@ -123,7 +124,9 @@ class PlainModule(Adapter):
             # A forward pass may count steps or update averages.
             scratch = copied(self.net)
             network = network_for(scratch, self.conventions, data, settings)
-            x, y = (None, None) if data is None else _examples(name, network, data, settings)
+            x, y, units = None, None, None
+            if data is not None:
+                x, y, units = _examples(name, network, data, settings, self.conventions.input_range)
             reading = settle(
                 name,
                 network.heads,
@@ -133,6 +136,11 @@ class PlainModule(Adapter):
                 x,
                 images=is_image(network.shape),
             )
+            if units and units != reading.inputs:
+                raise InputError(
+                    f"The images are in the range {units.text}, but {name} seems trained on "
+                    f"{reading.inputs.text}. Give them in [0, 1], or give --input-range."
+                )
             if x is not None:
                 try:
                     few = reading.inputs.from_unit(x[:4])
@@ -146,6 +154,8 @@ class PlainModule(Adapter):
         self.input_shape = network.shape
         self.conditional = network.conditional
         self.bounds = (0.0, 1.0) if reading.output.kind == "logits" else None
+        if is_image(network.shape) and reading.inputs != UNIT:
+            self.bounds = UnitBounds.of(reading.inputs.to_unit)
         self.notes = _notes(self.net, network, reading, self.conventions)
         self.conventions = replace(
             self.conventions,
@@ -192,14 +202,22 @@ def _condition(network: Network, y: Tensor | None, batch: Tensor) -> Tensor | No
 
 
 def _examples(
-    name: str, network: Network, data: Any, settings: DataSettings
-) -> tuple[Tensor, Tensor | None]:
-    """Return some of the data, and their conditions."""
-    dataset = opened(name, network.shape, data, settings, conditional=network.conditional)
+    name: str, network: Network, data: Any, settings: DataSettings, given: Range | None
+) -> tuple[Tensor, Tensor | None, Range | None]:
+    """Return some of the data, their conditions, and their range if that is not [0, 1]."""
+    bounds = UnitBounds.of(UNIT.to_unit) if is_image(network.shape) else None
+    dataset = opened(name, network.shape, data, settings, None, network.conditional, bounds)
     count = min(_MOST_INPUTS, max(4, _MOST_VALUES // math.prod(network.shape)))
-    inputs = dataset.take(spread_over(dataset, count))
+    chosen, units = spread_over(dataset, count), None
+    if bounds and dataset.source.in_model_units:
+        ends = [x.nan_to_num(0, 0, 0).aminmax() for x, _ in dataset.source.read(chosen)]
+        least, most = min(float(low) for low, _ in ends), max(float(high) for _, high in ends)
+        units = range_of_data(name, least, most, given)
+        bounds.from_model_units = units.to_unit
+    inputs = dataset.take(chosen)
     x, y = inputs.values, inputs.conditions
-    return x, network.call.blank_condition(len(x)) if y is None else _condition(network, y, x)
+    y = network.call.blank_condition(len(x)) if y is None else _condition(network, y, x)
+    return x, y, units
 
 
 def _notes(module: nn.Module, network: Network, reading: Reading, given: Conventions) -> list[str]:

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -16,7 +16,8 @@ from vaeaudit.runtime.user_code import users_code
 
 # Where Lightning and common training loops keep the constructor's arguments.
 _SAVED_ARGUMENTS = ("hyper_parameters", "hparams", "model_args", "model_kwargs")
-_EXAMPLE = """--model-args '{"latents": 20}'"""
+_EXAMPLE = """--model-args '{"NAME": 20}'"""
+_MOST_SHOWN = 4
 
 
 class _Settings(dict[str, Any]):
@@ -43,9 +44,10 @@ def built_module(module_class: type[nn.Module], path: str, model_args: str | Non
         signature.bind(None, **arguments)
     except TypeError as error:
         takes = ", ".join(list(signature.parameters)[1:]) or "nothing"
+        needed = _example(signature, lambda p: p.default is p.empty and p.name not in arguments)
         raise InputError(
             f"Cannot build {name}: {error}. Its constructor takes {takes}. Give the values that "
-            f"it was trained with, as {_EXAMPLE}."
+            f"it was trained with, as {needed or _example(signature) or _EXAMPLE}."
         ) from error
     with users_code(f"Building {name}"), torch.random.fork_rng(devices=[]), OnCpu():
         # A random tensor that is no weight must at least be the same in every run.
@@ -57,10 +59,21 @@ def built_module(module_class: type[nn.Module], path: str, model_args: str | Non
     except InputError as error:
         if len(signature.parameters) == 1:
             raise
+        example = _example(signature) or _EXAMPLE
         raise InputError(
-            f"{error} If {name} was built with other arguments, give them as {_EXAMPLE}."
+            f"{error} If {name} was built with other arguments, give them as {example}."
         ) from error
     return module
+
+
+def _example(
+    signature: inspect.Signature, wanted: Callable[[inspect.Parameter], bool] = lambda _: True
+) -> str:
+    """Return the option with the constructor's own names, or nothing if none is `wanted`."""
+    _, *own = signature.parameters.values()
+    named = [p for p in own if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and wanted(p)]
+    pairs = ", ".join(f'"{p.name}": ...' for p in named[:_MOST_SHOWN])
+    return pairs and f"--model-args '{{{pairs}}}'"
 
 
 def _given(text: str | None) -> dict[str, Any]:

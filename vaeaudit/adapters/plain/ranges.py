@@ -10,7 +10,8 @@ from torch import Tensor
 
 from vaeaudit.adapters.plain.conventions import UNIT, Conventions, Output, Range
 from vaeaudit.adapters.plain.network import Head
-from vaeaudit.errors import AdapterError
+from vaeaudit.data.units.pixels import PIXEL_ROUNDING
+from vaeaudit.errors import AdapterError, InputError
 
 #: The module's output at a head, for a batch in the module's own units.
 Reconstruct = Callable[[Tensor, int], Tensor]
@@ -24,6 +25,8 @@ _TIED = 1.05
 _SIGNED = Range.of("-1:1")
 _BYTES = Range.of("0:255")
 _USUAL = (UNIT, _SIGNED, Range.of("-0.5:0.5"), _BYTES)
+#: Images show their range if they come this near to both its ends, as a share of it.
+_NEAR_THE_ENDS = 0.1
 #: Codes are the prior's size within the first factor of it, and are not beyond the second.
 _FITS_PRIOR, _MISSES_PRIOR = 1.6, 2.5
 # Normalisations lie too near each other to be told apart, so one that fits is only a reason to ask.
@@ -104,6 +107,20 @@ def settle(
             f"{best} as with {rivals[0]}. Give those that it was trained with."
         )
     return best
+
+
+def range_of_data(name: str, least: float, most: float, given: Range | None) -> Range:
+    """Return the range of images that leave [0, 1], and so are taken to be in the model's units."""
+    for inputs in [given] if given else _USUAL[1:]:
+        black, white = min(inputs.black), max(inputs.white)
+        gaps = (least - black) / (white - black), (white - most) / (white - black)
+        if min(gaps) >= -PIXEL_ROUNDING and (given or max(gaps) <= _NEAR_THE_ENDS):
+            return inputs
+    cause = f"outside --input-range={given.text}" if given else "which shows no usual range"
+    raise InputError(
+        f"The images run from {least:g} to {most:g}, {cause}. Give them in [0, 1], or give the "
+        f"range that {name} was trained on, as --input-range=-1:1 or mean=M,std=S."
+    )
 
 
 def code_size(mean: Tensor, std: Tensor | None) -> float:

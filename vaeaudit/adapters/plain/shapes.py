@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from vaeaudit.adapters.plain.calls import LAYOUTS
+from vaeaudit.adapters.plain.calls import JOINED, LAYOUTS
 from vaeaudit.adapters.plain.conventions import Conventions
 from vaeaudit.adapters.plain.graph import Unreadable
 from vaeaudit.adapters.plain.network import Network
 from vaeaudit.adapters.plain.reading import read
 from vaeaudit.catalog.settings import DataSettings
 from vaeaudit.data.dataset import Dataset, open_dataset
-from vaeaudit.data.spec import InputSpec
+from vaeaudit.data.spec import InputSpec, UnitBounds
 from vaeaudit.errors import AdapterError, InputError
 from vaeaudit.runtime.hardware import require_memory
 
@@ -33,11 +33,12 @@ def opened(
     settings: DataSettings,
     prepare: Any = None,
     conditional: bool = False,
+    bounds: UnitBounds | None = None,
 ) -> Dataset:
     spec = InputSpec(
         name,
         shape,
-        None,
+        bounds,
         None,
         None,
         prepare,
@@ -79,6 +80,16 @@ def network_for(
         own, others = [], _image_shapes(module)
     else:
         own, others = _shapes_of(module, data, settings)
+    if not given.input_shape and (width := _width_of_steps(module)) and own == [(width,)]:
+        # Each row is one step of a series. Only the module's own code can say that one is enough.
+        with suppress(Unreadable):
+            if (network := read(module, own[0], given.posterior)).call.method != JOINED:
+                return network
+        raise AdapterError(
+            f"{name} takes windows of several rows, and does not say how many. Give the length "
+            f"that it was trained on, as --window 50 or --input-shape {width},50. If it takes "
+            f"single rows, give --input-shape {width}."
+        )
     found = list(fitting(own))
     if found:
         # A network that flattens a window takes either order, and means that of the data.
@@ -154,6 +165,14 @@ def _series_shapes(
 
 def _has(module: nn.Module, *layers: type) -> bool:
     return any(isinstance(part, layers) for part in module.modules())
+
+
+def _width_of_steps(module: nn.Module) -> int | None:
+    """Return the features of each step, if the module's first layer works along time."""
+    first = next((part for part in module.modules() if [*part.parameters(recurse=False)]), None)
+    if isinstance(first, nn.RNNBase):
+        return first.input_size
+    return first.in_channels if isinstance(first, nn.Conv1d) else None
 
 
 def _first_widths(module: nn.Module) -> list[int]:

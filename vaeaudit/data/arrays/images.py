@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from vaeaudit.data.arrays.stored import Array, ArraySource, StoredArray, as_float
 from vaeaudit.data.source import chunks
-from vaeaudit.data.spec import InputSpec
+from vaeaudit.data.spec import InputSpec, UnitBounds
 from vaeaudit.data.units.pixels import PIXEL_ROUNDING
 from vaeaudit.errors import InputError
 
@@ -21,7 +21,7 @@ def image_array(stored: StoredArray, spec: InputSpec) -> ArraySource:
     source = ArraySource(stored, values, white)
     if not floating and white != 255:
         source.notes.append(f"Read the whole numbers in {stored.name} with {white:,} as white.")
-    if floating and spec.needs_stretch:
+    if floating and (spec.needs_stretch or isinstance(spec.bounds, UnitBounds)):
         source.in_model_units = leaves_unit_range(values)
     return source
 

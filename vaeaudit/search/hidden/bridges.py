@@ -310,7 +310,7 @@ class Bridges(TorchFunctionMode):
             return _with_values(result, self._follow(known, exact, smooth, alone=alone))
 
     def _follow(self, known: list[_Twin], exact: Tensor, smooth: Tensor, *, alone: bool) -> Tensor:
-        """Give `exact` the slope of `smooth`. Its steps are used unless it is made of them alone."""
+        """Give `exact` the slope of `smooth`. Unless it stands `alone`, it uses its steps."""
         origins = frozenset().union(*(twin.origins for twin in known))
         if exact.is_floating_point():
             self.cuts |= origins
@@ -344,7 +344,7 @@ class Bridges(TorchFunctionMode):
     def _joined(
         self, known: list[_Twin], exact: Tensor, smooth: Tensor, origin: Site
     ) -> tuple[Step, ...]:
-        """Return `exact` as one step, unless it only casts or spreads outcomes, or pools the batch."""
+        """Return `exact` as one step, unless it only casts, spreads or pools outcomes."""
         steps = tuple({step.turn: step for twin in known for step in twin.steps}.values())
         if not steps or exact.shape[:1] != steps[0].outcome.shape[:1]:
             return steps

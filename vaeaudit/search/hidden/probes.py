@@ -15,7 +15,7 @@ from vaeaudit.search.task import Task
 
 
 def best_probe(task: Task, suspects: Suspects, rows: Tensor) -> Tensor:
-    """Return for each row the best δ from swept starts, from pushed steps, and from a search with bridges."""
+    """Return for each row the best δ from swept starts, pushed steps and a bridged search."""
     bridged, deltas = copy(task), [task.noise(rows, "probe")]
     if suspects.bridges:
         bridged.bridges, bridged.bfloat16, bridged.schedule = (

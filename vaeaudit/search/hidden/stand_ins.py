@@ -55,7 +55,7 @@ class _Least(torch.autograd.Function):
 
 
 def least(values: Tensor) -> Tensor:
-    return _Least.apply(values)  # type: ignore[no-any-return, no-untyped-call]
+    return _Least.apply(values)
 
 
 def mask_of(margin: Tensor, width: Tensor) -> Tensor:
