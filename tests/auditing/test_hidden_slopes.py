@@ -141,6 +141,15 @@ JOINT = {
     "unequal needs": lambda v: (v[:, CORNER] > torch.tensor([0.1, 0.2, 0.5, 0.7])).all(1),
     "table": lambda v: torch.tensor([0.0, 1.0])[(v[:, CORNER] > 0.4).all(1).long()],
     "without a gradient": torch.no_grad()(lambda v: (v[:, CORNER] > 0.4).all(1)),
+    "joined by keyword": lambda v: torch.cat(tensors=(v[:, CORNER] > 0.4).split(2, 1), dim=1).all(
+        1
+    ),
+    "in double precision": lambda v: (v[:, CORNER].double() > 0.4).double().amin(1),
+    "with an empty mask": lambda v: (
+        (v[:, CORNER] > 0.4).all(1) & (v[:, 4:4] > 0).all(1).logical_or(v[:, 4] > -1)
+    ),
+    "sorted": lambda v: v[:, CORNER].sort(1).values[:, 0] > 0.4,
+    "whole numbers in place": lambda v: (2.4 * v[:, CORNER]).long().add_(1).ge(2).all(1),
     "nested": nested,
     "if": branching,
 }

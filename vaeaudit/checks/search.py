@@ -48,8 +48,10 @@ def hidden_slopes(evidence: Evidence) -> Finding:
     if not evidence.cap:
         return "passed", "Eq. 4 alone was asked for, so nothing was probed."
     unmoved = list(dict.fromkeys(map(str, suspects.unmoved)))
-    others = [name for name in suspects.names if name not in unmoved]
+    gaps = [name for name in dict.fromkeys(suspects.gaps) if name not in unmoved]
+    others = [name for name in suspects.names if name not in (*unmoved, *gaps)]
     seen = f" The probes went through {_named(others)}." * bool(others)
+    seen += f" No slope could be lent through {_named(gaps)}." * bool(gaps)
     seen += bool(unmoved) * (
         f" Unexplored: {_named(unmoved)}, whose outcome no push within the budget changed on the "
         "first input."

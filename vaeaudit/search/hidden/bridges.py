@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from vaeaudit.runtime.places import REPLAYED, caller
+from vaeaudit.search.hidden.sites import Site, Step, Turn, site_of
 from vaeaudit.search.hidden.stand_ins import (
     CASTS,
     COMPARISONS,
@@ -26,8 +25,6 @@ from vaeaudit.search.hidden.stand_ins import (
     mask_of,
     smoothly,
 )
-
-_PACKAGE = Path(__file__).parents[2]
 
 _DETACHES = {"detach", "data"}
 _STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "heaviside", "threshold"}
@@ -48,34 +45,6 @@ _ALIVE = 0.01
 _WITH_INDICES = (torch.return_types.min, torch.return_types.max)
 _HAIRLINE = 1e-3
 NARROW = 64
-
-
-@dataclass(frozen=True, order=True)
-class Site:
-    """One operation in a model's code."""
-
-    place: str
-    operation: str
-    #: Of one input's values there, which tells apart the layers of one Sequential.
-    shape: tuple[int, ...]
-
-    def __str__(self) -> str:
-        return f"{self.operation}() at {self.place}"
-
-
-#: A site, and how often the pass had been there before.
-Turn = tuple[Site, int]
-
-
-@dataclass(frozen=True)
-class Step:
-    """Values that jump as the input changes, and smooth ones that make them jump, if known."""
-
-    turn: Turn
-    outcome: Tensor
-    lever: Tensor | None
-    #: The lever is a mask's stand-in.
-    is_mask: bool = False
 
 
 @dataclass(frozen=True)
@@ -175,7 +144,7 @@ class Bridges(TorchFunctionMode):
         floors = "floor" in name and "div" in name or kwargs.get("rounding_mode")  # noqa: RUF021
         cut = name in _DETACHES | _STEPS or floors
         if (cut or name in _SATURATING) and args and args[0] is first and first.requires_grad:
-            if site := _site(name, first):
+            if site := site_of(name, first):
                 result = self._lent(site, func, args, kwargs, cut=bool(cut), floors=bool(floors))
                 return result if cut else self._shared(name, args, kwargs, result)
             return func(*args, **kwargs)
@@ -193,12 +162,12 @@ class Bridges(TorchFunctionMode):
         reads_values = (first.requires_grad or name in COMPARISONS) and not name.startswith(
             _SHAPE_ONLY
         )
-        if blind and outputs and (site := _site("no_grad", first)):
+        if blind and outputs and (site := site_of("no_grad", first)):
             # Inside an autograd.Function, whose own backward takes the place of this slope.
             self.gaps.add(site)
-        elif escaped and reads_values and (site := _site(name, first)):
+        elif escaped and reads_values and (site := site_of(name, first)):
             self.gaps.add(site)
-        if lost and reads_values and (site := _site(name, first)):
+        if lost and reads_values and (site := site_of(name, first)):
             with torch.enable_grad():
                 for tensor in lost:
                     self._begin(site, name, args, tensor, first)
@@ -233,7 +202,7 @@ class Bridges(TorchFunctionMode):
         if name not in EXTREMES or self._surveying or not suspects:
             return result
         exact = _values(result)
-        if not (exact.requires_grad and _site(name, exact)):
+        if not (exact.requires_grad and site_of(name, exact)):
             return result
         if (smooth := extreme(name, args, kwargs, exact.shape)) is None:
             return result
@@ -307,6 +276,9 @@ class Bridges(TorchFunctionMode):
                 if in_place:
                     self._twins.pop(id(tensors[0]), None)
                 return result
+            if exact is not result:
+                # Its indices are not followed.
+                self._use(known)
             return _with_values(result, self._follow(known, exact, smooth, alone=alone))
 
     def _follow(self, known: list[_Twin], exact: Tensor, smooth: Tensor, *, alone: bool) -> Tensor:
@@ -337,6 +309,11 @@ class Bridges(TorchFunctionMode):
         # An index must stay what it is.
         index = args[1:] if name == "getitem" else ()
         args = (*tree_map_only(Tensor, stand_in, args[: len(args) - len(index)]), *index)
+        kwargs = tree_map_only(Tensor, stand_in, kwargs)
+        if not args and name not in ("cat", "stack"):
+            return None
+        if _in_place(func, kwargs):
+            args = (args[0].clone(), *args[1:])
         if name in COMPARISONS and len(args) >= 2:
             return self._compared(self._turn(origin), name, args)
         return smoothly(name, func, args, kwargs, shape)
@@ -383,14 +360,6 @@ def _name_of(func: Callable[..., Any]) -> str:
     name = getattr(func, "__name__", "")
     # A property, such as .data, arrives as its getter.
     return (func.__self__.__name__ if name == "__get__" else name).strip("_")  # type: ignore[attr-defined]
-
-
-def _site(operation: str, value: Tensor) -> Site | None:
-    """Return where the model makes this call, or None if the audit itself makes it."""
-    file, place = caller(__file__)
-    if file.is_relative_to(_PACKAGE) and not file.is_relative_to(_PACKAGE / "adapters"):
-        return None
-    return Site(REPLAYED.get() or place, operation, tuple(value.shape[1:]))
 
 
 def _flat_sides(

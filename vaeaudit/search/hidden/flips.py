@@ -7,7 +7,8 @@ from torch import Tensor
 
 from vaeaudit.catalog.tuning import StepSchedule
 from vaeaudit.search.ascent import ascend
-from vaeaudit.search.hidden.bridges import NARROW, Bridges, Site, Step, Turn
+from vaeaudit.search.hidden.bridges import NARROW, Bridges
+from vaeaudit.search.hidden.sites import Site, Step, Turn
 from vaeaudit.search.hidden.stand_ins import least
 from vaeaudit.search.objective import Objective
 from vaeaudit.search.task import Task
@@ -116,7 +117,7 @@ class Flips:
                 lever = x.new_zeros(len(x), shut.width)
             wide = shut.columns is None
             parts.append(lever.mean(dim=1, keepdim=True) if wide else lever[:, shut.columns])
-        return torch.cat(parts, dim=1)
+        return torch.cat(parts, dim=1).to(x.dtype)
 
 
 def _by_input(values: Tensor | None, inputs: int) -> Tensor | None:

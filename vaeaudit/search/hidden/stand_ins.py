@@ -65,7 +65,7 @@ def mask_of(margin: Tensor, width: Tensor) -> Tensor:
 
 def extreme(name: str, args: Any, kwargs: Any, shape: torch.Size) -> Tensor | None:
     """Return a minimum, a maximum, an AND or an OR of `shape`, with the slope of `least`."""
-    if not args:
+    if not args or not args[0].numel():
         return None
     values, second = args[0], args[1] if len(args) > 1 else kwargs.get("other")
     if isinstance(second, Tensor | bool):

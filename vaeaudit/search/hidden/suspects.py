@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from vaeaudit.search.hidden.bridges import Bridges, Site
+from vaeaudit.search.hidden.bridges import Bridges
 from vaeaudit.search.hidden.flips import Flips, Shut, shut_steps
+from vaeaudit.search.hidden.sites import Site
 from vaeaudit.search.task import Task
 
 
