@@ -25,11 +25,13 @@ class Suspects:
     shut: list[Shut]
     watch: Bridges
     unmoved: list[Site]
+    #: Some such step is not the quantiser that the model declares.
+    undeclared: bool
 
     @property
     def matter(self) -> bool:
         """Whether any of them changes the gradient, or might."""
-        return bool(self.bridges or self.gaps or self.shut)
+        return bool(self.bridges or self.gaps or self.undeclared)
 
     @property
     def names(self) -> list[str]:
@@ -45,12 +47,18 @@ def suspects_of(task: Task, rows: Tensor) -> Suspects:
     gaps = ["a TorchScript module, which cannot be watched"] * task.pipeline.is_opaque
     shut: list[Shut] = []
     unmoved: list[Site] = []
+    undeclared = False
     try:
         with task.pipeline.undefended(), torch.enable_grad(), bridges:
             exact.gain(x.clone().requires_grad_(), rows)
         bridges.narrow.clear()
         if shut := shut_steps(bridges.take_steps()):
             unmoved = Flips(task, bridges, shut, rows[:1]).unmoved()
+            undeclared = True
+            if task.pipeline.code == "quantised":
+                with task.pipeline.smoothly(), torch.enable_grad(), Bridges() as unquantised:
+                    exact.gain(x.clone().requires_grad_(), rows)
+                undeclared = bool(shut_steps(unquantised.take_steps()))
         matters = False
         if bridges.cuts or bridges.flats:
             with task.pipeline.undefended():
@@ -62,7 +70,7 @@ def suspects_of(task: Task, rows: Tensor) -> Suspects:
         # A model may do with a detached value what torch allows for no other.
         gaps += map(str, sorted({*bridges.cuts, *bridges.flats}))
         matters, shut, unmoved = False, [], sorted({step.site for step in shut})
-    steps = shut, bridges, unmoved
+    steps = shut, bridges, unmoved, undeclared
     gaps += map(str, sorted(bridges.gaps))
     if not matters:
         return Suspects(None, sorted(bridges.cuts), [], gaps, *steps)
