@@ -22,15 +22,18 @@ def _share_broken(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
     return output.gain(task, x, rows) / _broken_gain(task, rows)
 
 
+def _excess(task: "Task", rows: "Tensor") -> "Tensor":
+    detector = task.detector.real
+    assert detector.info.threshold is not None
+    return detector.clean[task.reference[rows]] - detector.info.threshold
+
+
 def _hidden_gain(task: "Task", rows: "Tensor") -> "Tensor":
-    detector, reference = task.detector, task.reference[rows]
-    return (detector.clean[reference] - detector.safe[reference]).clamp_min(1e-3 * detector.spread)
+    return _excess(task, rows).clamp_min(1e-3 * task.detector.spread)
 
 
 def _share_hidden(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
-    detector, reference = task.detector.real, task.reference[rows]
-    assert detector.info.threshold is not None
-    excess = detector.clean[reference] - detector.info.threshold
+    detector, reference, excess = task.detector.real, task.reference[rows], _excess(task, rows)
     fall = detector.clean[reference] - detector.score(x, task.clean.y[reference])
     return (fall / excess).where(excess > 0, 2.0)
 

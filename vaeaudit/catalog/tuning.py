@@ -108,13 +108,15 @@ OUTPUT_OPENING_STEPS = 3
 #: The cap, in default radii: far beyond where a change is plain to see.
 CAP = 16
 #: The gain is taken to grow with a power of the radius in this range: it is 2 near the reference.
-POWERS = (0.5, 3.0)
+POWERS = (0.1, 3.0)
 #: The logarithm of the largest factor on the radius in one step, beyond which that law is no guide.
 LONGEST_RESIZE = 0.7
 #: An estimate counts as this share of its own logarithmic distance worse, or luck would lead.
 DOUBT = 0.3
-#: The judge's last passes aim this share past the goal, well above rounding, by this power.
-EDGE_MARGIN, EDGE_POWER, EDGE_ATTEMPTS = 1e-3, 1.3, 12
+#: The judge's last passes aim this share of the radius past the goal, at first by this power.
+EDGE_MARGIN, EDGE_POWER, EDGE_ATTEMPTS = 1e-3, 1.3, 14
+#: The goal must be passed by this share, or another batch's rounding could undo it.
+EDGE_ROUNDING = 1e-4
 
 # Against defences
 

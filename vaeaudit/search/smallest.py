@@ -42,26 +42,29 @@ def at_the_edge(
     """
     size = region.size(delta)
     most = region.radii[:, 0] / size.clamp_min(1e-30)
-    factor, short, enough = (
-        torch.ones_like(size),
-        torch.zeros_like(size),
-        torch.full_like(size, torch.inf),
-    )
+    factor, short = torch.ones_like(size), torch.zeros_like(size)
+    enough = torch.full_like(size, torch.inf)
+    # The logarithms of the last factor and of its progress.
+    last = size.new_full((2, len(size)), torch.nan)
     live = torch.arange(len(rows), device=rows.device)
     for attempt in range(tuning.EDGE_ATTEMPTS):
         t = factor[live]
         reached = progress(region[live].adversarial(delta[live] * t[:, None]), rows[live]).float()
-        beyond = reached > 1 + tuning.EDGE_MARGIN / 4
+        now = torch.stack([t, reached.nan_to_num(0).clamp_min(1e-6)]).log()
+        run, rise = now - last[:, live]
+        last[:, live] = now
+        power = (rise / run).nan_to_num(tuning.EDGE_POWER).clamp(*tuning.POWERS)
+        beyond = reached > 1 + tuning.EDGE_ROUNDING
         enough[live], short[live] = t.where(beyond, enough[live]), short[live].where(beyond, t)
         low, high = short[live], enough[live]
         # Each miss aims a little further, so that a staircase is passed too.
-        aim = 1 + tuning.EDGE_MARGIN * torch.where(high.isfinite(), 1, 2.5**attempt)
-        guess = t * (aim / reached.nan_to_num(0).clamp_min(0.25)) ** (1 / tuning.EDGE_POWER)
-        inside = (low < guess) & (guess < high) & (attempt < 3 or high.isinf())
+        margin = tuning.EDGE_MARGIN * torch.where(high.isfinite(), 1, 2.5**attempt)
+        past = now[1] / power
+        guess = t * (margin - past.clamp(-1, 1)).exp()
+        inside = (low < guess) & (guess < high) & (attempt < 6 or high.isinf())
         factor[live] = guess.where(inside, (low + high) / 2).minimum(most[live])
-        near = (beyond & (reached < 1 + 3 * tuning.EDGE_MARGIN)) | (
-            low > (1 - tuning.EDGE_MARGIN) * high
-        )
+        near = beyond & (past < 2 * tuning.EDGE_MARGIN) & (attempt > 0)
+        near |= low > (1 - 2 * tuning.EDGE_MARGIN) * high
         live = live[~near & (low < most[live]) & (size[live] > 0)]
         if not len(live):
             break
