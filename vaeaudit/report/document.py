@@ -89,6 +89,9 @@ class Chart:
     lines: Sequence[Line]
     log_x: bool = False
     log_y: bool = False
+    #: Values that the axes hold besides those of the lines.
+    x_span: Sequence[float] = ()
+    y_span: Sequence[float] = ()
 
 
 @dataclass(frozen=True)

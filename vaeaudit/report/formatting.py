@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 
 from vaeaudit.catalog.registry import CLEAN_METRICS, METRICS
-from vaeaudit.gate.wording import NORMS, precise
+from vaeaudit.common.radius import radius_text
+from vaeaudit.gate.wording import NORMS
 from vaeaudit.result.record import Case, Estimate
 
 MISSING = "n/a"
@@ -62,4 +63,4 @@ def with_interval(estimate: Estimate, write: Format = number) -> str:
 
 def budget(case: Case) -> str:
     """Write `L2 radius 1`."""
-    return f"{NORMS[case.norm]} radius {precise(case.radius)}"
+    return f"{NORMS[case.norm]} radius {radius_text(case.radius)}"

@@ -7,6 +7,7 @@ from vaeaudit.report.formatting import number
 from vaeaudit.report.render.html import render
 from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.damage import damage
+from vaeaudit.report.sections.defence import defence
 from vaeaudit.report.sections.detection import detection
 from vaeaudit.report.sections.examples import galleries
 from vaeaudit.report.sections.features import leaned_on
@@ -14,6 +15,7 @@ from vaeaudit.report.sections.findings import conclusion, warnings
 from vaeaudit.report.sections.latent import latent_space
 from vaeaudit.report.sections.overview import overview
 from vaeaudit.report.sections.radius import against_radius, smallest_by_input
+from vaeaudit.report.sections.smallest import smallest_change
 from vaeaudit.result import Result
 from vaeaudit.result.record import Record
 
@@ -26,8 +28,12 @@ def render_page(result: Result, verdict: Verdict | None = None) -> str:
         verdict=verdict,
         opening=warnings(record) + conclusion(result, gated=verdict is not None),
         galleries=galleries(result),
-        overview=overview(record),
-        damage=damage(result),
+        earlier=[
+            overview(record),
+            damage(result),
+            smallest_change(result, brief=False),
+            defence(record),
+        ],
         against_radius=against_radius(result, brief=False),
         smallest_radii=smallest_by_input(result),
         later=[leaned_on(result), latent_space(result), detection(result, brief=False)],

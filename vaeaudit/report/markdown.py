@@ -8,6 +8,7 @@ from vaeaudit.gate.verdict import Outcome, Verdict
 from vaeaudit.gate.wording import setting
 from vaeaudit.report.formatting import format_of, with_interval
 from vaeaudit.report.render.markdown import code_span, escaped
+from vaeaudit.report.sections import cases, defence, smallest
 from vaeaudit.result import Result
 from vaeaudit.result.applicable import code_metrics
 from vaeaudit.result.record import Figure, Record
@@ -17,7 +18,8 @@ _MARKS = {Outcome.PASSED: "✅", Outcome.FAILED: "❌", Outcome.INCONCLUSIVE: "�
 
 def result_markdown(result: Result, verdict: Verdict | None = None) -> str:
     record = result.record
-    blocks = [*(_verdict(verdict) if verdict else ()), *_figures(record), *_checks(record)]
+    blocks = [*(_verdict(verdict) if verdict else ()), *_opening(record), *_figures(record)]
+    blocks += [*_smallest_changes(result), *_clean(record), *_checks(record)]
     blocks += ["To repeat the audit:", f"    {printable(record.command)}"]
     return "\n\n".join(blocks) + "\n"
 
@@ -42,7 +44,7 @@ def _verdict(verdict: Verdict) -> Iterator[str]:
     yield from map(escaped, verdict.notes)
 
 
-def _figures(record: Record) -> Iterator[str]:
+def _opening(record: Record) -> Iterator[str]:
     yield f"## Robustness of {code_span(record.model.name)}"
     if not record.conclusive:
         yield "**The audit is inconclusive.** Rows marked so are only a lower bound on the damage."
@@ -52,8 +54,13 @@ def _figures(record: Record) -> Iterator[str]:
         f"Measured by vaeaudit on {counted(references, 'reference')} from {source}; weights "
         f"`{escaped(record.model.weights_sha256[:12])}`. Figures are means with 95% intervals."
     )
-    main = (n for n, metric in METRICS.items() if metric.main or n == code_metrics(record).moved)
-    names = [name for name in main if any(name in s.figures for s in record.summaries)]
+
+
+def _figures(record: Record) -> Iterator[str]:
+    if not (shown := cases.budgeted(record)):
+        return
+    main = dict.fromkeys([code_metrics(record).moved, *(n for n, m in METRICS.items() if m.main)])
+    names = [name for name in main if any(name in s.figures for s in shown)]
     yield _table(
         ("Attack", "Setting", *(METRICS[name].label for name in names)),
         (
@@ -62,16 +69,30 @@ def _figures(record: Record) -> Iterator[str]:
                 setting(s, groups=record.is_hierarchical),
                 *(_estimate(s.figures, name) for name in names),
             )
-            for s in record.summaries
+            for s in shown
         ),
     )
     yield "\n".join(f"- {METRICS[name].label}: {escaped(METRICS[name].meaning)}." for name in names)
+
+
+def _smallest_changes(result: Result) -> Iterator[str]:
+    record = result.record
+    for summary in cases.minimisers(record):
+        doubt = " (a check failed, so it may be smaller)" * bool(record.doubts(summary))
+        yield escaped(f"The smallest change that {summary.attack} found{doubt}:")
+        facts = smallest.facts(result, summary)
+        yield "\n".join(f"- {label}: {escaped(text)}." for label, text in facts)
+
+
+def _clean(record: Record) -> Iterator[str]:
     clean = (
         f"{metric.label} {_estimate(record.clean.figures, name)}"
         for name, metric in CLEAN_METRICS.items()
         if name in record.clean.figures
     )
     yield escaped(f"Without attack: {'; '.join(clean)}.")
+    if record.undefended:
+        yield escaped(defence.sentence(record))
 
 
 def _estimate(figures: dict[str, Figure], name: str) -> str:

@@ -1,4 +1,5 @@
-"""Which metrics speak of a result. A code without a posterior has no Ω, and others stand in."""
+"""Which metrics speak of a result. The means' shift stands in where there is no Ω, and leads
+where the attacks climbed it."""
 
 from typing import NamedTuple
 
@@ -22,12 +23,14 @@ def has_posterior(record: Record) -> bool:
 
 
 def code_metrics(record: Record) -> CodeMetrics:
-    return _WITH_POSTERIOR if has_posterior(record) else _WITHOUT
+    """Return the figures that the attacks on the code searched for."""
+    by_divergence = has_posterior(record) and record.settings.distance != "mean"
+    return _WITH_POSTERIOR if by_divergence else _WITHOUT
 
 
 def stand_in(record: Record, name: str) -> str:
     """Return the metric that plays the part of `name` for this model: mostly, `name` itself."""
-    parts = dict(zip(_WITH_POSTERIOR, code_metrics(record), strict=True))
+    parts = {} if has_posterior(record) else _leading(record)
     parts |= {f"{measure}_recon": f"{record.likeness}_recon" for measure in ("msssim", "rmse")}
     return parts.get(name, name)
 
@@ -36,4 +39,10 @@ def main_metric(record: Record, attack: AttackInfo) -> str | None:
     """Return the first of its alternatives that was measured, or else should have been."""
     measured = {name for s in record.summaries if s.attack == attack.name for name in s.figures}
     fitting = (stand_in(record, name) for name in attack.main_metrics)
-    return next((name for name in attack.main_metrics if name in measured), next(fitting, None))
+    leading = [_leading(record).get(name, name) for name in attack.main_metrics]
+    found = (name for name in (*leading, *attack.main_metrics) if name in measured)
+    return next(found, next(fitting, None))
+
+
+def _leading(record: Record) -> dict[str, str]:
+    return dict(zip(_WITH_POSTERIOR, code_metrics(record), strict=True))

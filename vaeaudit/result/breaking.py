@@ -46,6 +46,18 @@ def broken(result: Result, case: Case, judged_as: Case | None = None) -> pd.Seri
     return pd.Series(np.isin(listed, references[hit]), listed)
 
 
+def smallest_changes(result: Result, case: Case) -> pd.Series:
+    """Return, by reference, the change that an attack which minimises needed, or else infinity."""
+    rows = result.rows(case)
+    hit = broken_rows(rows, result.record.attack(case.attack), limit_of(result.record))
+    return rows["distance"].where(hit, np.inf).groupby(rows["reference"]).min()
+
+
+def broken_within(result: Result, case: Case, radius: float) -> pd.Series:
+    """Return `broken` for an attack that minimises, had it been given only `radius`."""
+    return (smallest_changes(result, case) <= radius)[broken(result, case).index]
+
+
 def harm(result: Result, summary: Summary) -> tuple[float, ...]:
     """Rank by `severity`, and then by the mean damage to the reconstruction."""
     record = result.record

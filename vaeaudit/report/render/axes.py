@@ -59,8 +59,9 @@ class Axis:
 def axes_of(chart: Chart, *, bands: bool) -> tuple[Axis, Axis]:
     """Return the horizontal and the vertical axis. `bands` makes room for the intervals."""
     edges = [edge for line in chart.lines if bands and line.band for edge in line.band]
+    edges.append(np.array(chart.y_span))
     return (
-        Axis.over([line.x for line in chart.lines], log=chart.log_x),
+        Axis.over([*(line.x for line in chart.lines), np.array(chart.x_span)], log=chart.log_x),
         Axis.over([line.y for line in chart.lines] + edges, log=chart.log_y),
     )
 

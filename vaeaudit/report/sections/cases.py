@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from vaeaudit.catalog.registry import METRICS
-from vaeaudit.gate.wording import precise
+from vaeaudit.common.radius import radius_text
+from vaeaudit.report.document import Block, Paragraph
 from vaeaudit.result import Result
-from vaeaudit.result.applicable import code_metrics, main_metric
+from vaeaudit.result.applicable import code_metrics, has_posterior, main_metric
 from vaeaudit.result.breaking import harm
 from vaeaudit.result.record import Case, Record, Summary
 
@@ -16,9 +17,19 @@ DOUBTED_MEANS = f"{DOUBTED} A check failed, so these figures are only a lower bo
 CONTROL = "noise"
 
 
+def budgeted(record: Record) -> list[Summary]:
+    """Return the attacks and controls whose radius is a budget, and not a cap."""
+    return [s for s in record.summaries if not record.attack(s.attack).minimises]
+
+
 def attacks(record: Record) -> list[Summary]:
-    """Return the summaries that are not controls."""
-    return [s for s in record.summaries if not record.attack(s.attack).is_control]
+    """Return the `budgeted` summaries that are not controls."""
+    return [s for s in budgeted(record) if not record.attack(s.attack).is_control]
+
+
+def minimisers(record: Record) -> list[Summary]:
+    """Return the attacks that seek the smallest change."""
+    return [s for s in record.summaries if record.attack(s.attack).minimises]
 
 
 def by_inputs(record: Record, summaries: list[Summary]) -> tuple[list[Summary], list[Summary]]:
@@ -42,7 +53,8 @@ def main_metrics(record: Record, summaries: list[Summary], of: str) -> list[str]
 
 def code_figures(record: Record, summary: Summary) -> list[str]:
     """Return the metrics that say in brief what became of the code."""
-    return [code_metrics(record).moved, *({"tokens_changed"} & summary.figures.keys())]
+    moved = dict.fromkeys([code_metrics(record).moved, *["omega"] * has_posterior(record)])
+    return [*moved, *({"tokens_changed"} & summary.figures.keys())]
 
 
 def by_attack(summaries: Iterable[Summary]) -> dict[str, list[Summary]]:
@@ -62,7 +74,7 @@ def by_setting(summaries: Iterable[Summary]) -> list[list[Summary]]:
 
 
 def radii(record: Record) -> list[float]:
-    return sorted({summary.radius for summary in record.summaries})
+    return sorted({summary.radius for summary in budgeted(record)})
 
 
 def at_largest_radius(record: Record) -> list[Summary]:
@@ -76,8 +88,8 @@ def attack_name(record: Record, case: Case) -> str:
 def setting(record: Record, case: Case, *, radius: bool = True) -> str:
     """Write what tells `case` from others of its attack: `k_A 4, radius 2`, or nothing."""
     parts = [f"k_A {case.k_a}"] if record.is_hierarchical else []
-    if radius and len(radii(record)) > 1:
-        parts.append(f"radius {precise(case.radius)}")
+    if radius and len(radii(record)) > 1 and not record.attack(case.attack).minimises:
+        parts.append(f"radius {radius_text(case.radius)}")
     return ", ".join(parts)
 
 
@@ -88,6 +100,11 @@ def title(record: Record, case: Case, *, radius: bool = True) -> str:
 
 def marked(text: str, record: Record, case: Case) -> str:
     return f"{text} {DOUBTED}" if record.doubts(case) else text
+
+
+def footnote(record: Record, shown: Iterable[Summary]) -> list[Block]:
+    """Explain the mark, if any of `shown` carries it."""
+    return [Paragraph(DOUBTED_MEANS, aside=True)] * any(map(record.doubts, shown))
 
 
 def joined(*parts: str) -> str:

@@ -19,7 +19,7 @@ _OMEGA_MEDIAN = f"omega{MEDIAN}"
 def damage(result: Result) -> Section:
     record = result.record
     # What an attack on anomalies does is told by the detector's figures.
-    shown, _ = cases.by_inputs(record, cases.attacks(record) or record.summaries)
+    shown, _ = cases.by_inputs(record, cases.attacks(record) or cases.budgeted(record))
     if not shown:
         return Section("", [])
     blocks: list[Block] = []
@@ -37,15 +37,14 @@ def damage(result: Result) -> Section:
                 metrics = [_OMEGA_MEDIAN, "omega_per_dim", "mean_shift", "omega_8bit"]
                 blocks.append(_sweep(result, sweep, _measured(metrics, sweep)))
     blocks.append(Paragraph(_how_to_read(record, shown), aside=True))
-    if any(map(record.doubts, shown)):
-        blocks.append(Paragraph(cases.DOUBTED_MEANS, aside=True))
+    blocks += cases.footnote(record, shown)
     return Section("Damage", blocks)
 
 
 def _one_setting(result: Result, summary: Summary) -> Table:
     metrics = cases.code_figures(result.record, summary)
     if _omega_misleads([summary]):
-        metrics += [_OMEGA_MEDIAN, "omega_per_dim", "mean_shift"]
+        metrics += [_OMEGA_MEDIAN, "omega_per_dim", *({"mean_shift"} - set(metrics))]
     metrics += _measured(["omega_8bit", code_metrics(result.record).to_target], [summary])
     metrics += _likenesses(result.record, [summary])
     control, others = result.control(summary), _others(result.record, [summary], metrics)
@@ -128,11 +127,10 @@ def _how_to_read(record: Record, shown: list[Summary]) -> str:
         if record.is_image
         else "RMSE is in standardised units and is 0 for identical inputs"
     )
-    text = (
-        "Ω is how far the latent code moved (symmetric KL, 0 before an attack)."
-        if has_posterior(record)
-        else "Mean shift is how far the latent code moved, in units of the clean codes' spread."
-    )
+    text = "Ω is how far the latent code moved (symmetric KL, 0 before an attack)."
+    if code_metrics(record).moved != "omega":
+        text = "Mean shift is how far the latent code moved, in units of the clean codes' spread."
+        text += " The attacks climbed it, and not Ω, the symmetric KL." * has_posterior(record)
     text += (
         f" {measure}: 'input' compares the attacked input with the clean one, and 'recon' their "
         "reconstructions."

@@ -29,9 +29,11 @@ def detection(result: Result, *, brief: bool) -> Section:
     record = result.record
     if record.detector is None:
         return Section("", [])
-    shown = cases.attacks(record) or record.summaries
+    shown = cases.attacks(record) or cases.budgeted(record)
     ordinary, concealing = cases.by_inputs(record, shown)
     blocks: list[Block] = [Facts(detector_facts(record.detector))]
+    if not shown:
+        return Section("Anomaly detection", blocks)
     if ordinary:
         blocks.append(_table(result, ordinary, code_metrics(record).undetected))
     for attack, sweep in cases.by_attack(concealing).items():
@@ -43,8 +45,7 @@ def detection(result: Result, *, brief: bool) -> Section:
         "Where noise is detected as often as an attack, the detector may be seeing only noise."
     )
     blocks.append(Paragraph(meaning, aside=True))
-    if any(map(record.doubts, shown)):
-        blocks.append(Paragraph(cases.DOUBTED_MEANS, aside=True))
+    blocks += cases.footnote(record, shown)
     return Section("Anomaly detection", blocks + _curves(result, brief=brief))
 
 

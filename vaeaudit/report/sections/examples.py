@@ -57,7 +57,7 @@ def galleries(result: Result) -> list[Gallery]:
             record.attack(summary.attack).aim,
             [_example(result, rank, row) for row, rank in chosen_rows(result, summary).items()],
         )
-        for summary in cases.worst_settings(result)
+        for summary in cases.worst_settings(result) + cases.minimisers(record)
     ]
 
 
@@ -66,8 +66,11 @@ def chosen_rows(result: Result, summary: Summary) -> dict[int, str]:
     attack = result.record.attack(summary.attack)
     metric = "anomaly_rise" if attack.on_anomalies else f"{result.record.likeness}_recon"
     rows = result.rows(summary)
+    if attack.minimises:
+        # An input that needed no change shows nothing.
+        metric, rows = "distance", rows[rows["distance"] > 0]
     values = rows.reindex(columns=[metric])[metric].dropna()
-    order = values.sort_values(ascending=METRICS[metric].worse == "low", kind="stable").index
+    order = values.sort_values(ascending=METRICS[metric].worse != "high", kind="stable").index
     if order.empty:
         return {}
     # An input that the alarm caught is not the worst case of an attack on the alarm.
@@ -89,6 +92,9 @@ def _example(result: Result, rank: str, index: int) -> Example:
         for metric in [code_metrics(record).moved, *likenesses, "anomaly_rise"]
         if pd.notna(row.get(metric))
     ]
+    if record.attack(row["attack"]).minimises:
+        found = f"change {number(row['distance'])}" if row["broken"] else "held up to the cap"
+        figures.insert(0, found)
     if pd.notna(row.get("detected")):
         figures.append("detected" if row["detected"] else "not detected")
     image = record.is_image

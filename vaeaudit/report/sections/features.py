@@ -13,7 +13,7 @@ SHOWN_FEATURES = 6
 
 def leaned_on(result: Result) -> Section:
     record = result.record
-    if record.is_image or not (shown := cases.worst_settings(result)):
+    if record.is_image or not (shown := cases.worst_settings(result) + cases.minimisers(record)):
         return Section("", [])
     names, charts = feature_names(record), []
     for summary in shown:

@@ -5,9 +5,9 @@ import pandas as pd
 from vaeaudit.catalog.registry import METRICS
 from vaeaudit.report.document import Banner, Block, Paragraph
 from vaeaudit.report.formatting import budget, format_of, number, percent
-from vaeaudit.report.sections import cases
+from vaeaudit.report.sections import cases, defence, smallest
 from vaeaudit.result import Result
-from vaeaudit.result.breaking import broken, harm, rule, severity
+from vaeaudit.result.breaking import broken, broken_within, harm, rule, severity
 from vaeaudit.result.record import Record, Summary
 
 _NAMED_CASES = 3
@@ -41,15 +41,17 @@ def check_lines(record: Record, status: str) -> list[str]:
 def conclusion(result: Result, *, gated: bool = False) -> list[Block]:
     """Where a gate has the last word, no headline reassures beside it."""
     record = result.record
-    attacked = cases.attacks(record)
-    if not attacked:
+    attacked, sought = cases.attacks(record), cases.minimisers(record)
+    if not attacked + sought:
         advice = "Random noise says little about what an attacker can do. Choose an --attack."
         return [Banner("No attack was run", [advice], "doubt")]
     shown = cases.worst_settings(result)
     lead = _in_plain_words(result, shown)
     lines = [_sentence(result, summary) for summary in shown]
+    lines += [smallest.sentence(result, summary) for summary in sought]
+    lines += filter(None, [defence.sentence(record)])
     breach = _breach(result, attacked)
-    if not breach and (by_noise := _breach(result, record.summaries)):
+    if not breach and (by_noise := _breach(result, cases.budgeted(record))):
         breach = f"{by_noise}, by noise alone"
     if not record.conclusive:
         lines.append("A check failed, so the true damage may be greater than these figures.")
@@ -57,7 +59,7 @@ def conclusion(result: Result, *, gated: bool = False) -> list[Block]:
         banner = Banner(f"Inconclusive{found}", lines, "bad" if breach else "doubt", lead)
     elif breach:
         banner = Banner(f"Fooled: {breach}", lines, "bad", lead)
-    elif all(broken(result, summary).empty for summary in attacked):
+    elif all(broken(result, summary).empty for summary in attacked + sought):
         banner = Banner("No anomaly raised the alarm, so there was none to hide", lines, "doubt")
     elif gated:
         return [*map(Paragraph, filter(None, [lead, *lines])), Paragraph(rule(record), aside=True)]
@@ -66,22 +68,32 @@ def conclusion(result: Result, *, gated: bool = False) -> list[Block]:
             "These attacks did not find more. That is no proof: a larger radius or another "
             "attack may."
         )
-        largest = max(attacked, key=lambda summary: summary.radius)
-        what = (
-            "reference was broken" if cases.by_inputs(record, attacked)[0] else "anomaly was hidden"
-        )
-        banner = Banner(f"No {what} within {budget(largest)}", lines, "plain", lead)
+        banner = Banner(_without_breach(result), lines, "plain", lead)
     return [banner, Paragraph(rule(record), aside=True)]
+
+
+def _without_breach(result: Result) -> str:
+    record = result.record
+    if not (attacked := cases.attacks(record)):
+        tried = (s for s in cases.minimisers(record) if not broken(result, s).empty)
+        return smallest.headline(result, next(tried))
+    largest = max(attacked, key=lambda summary: summary.radius)
+    what = "reference was broken" if cases.by_inputs(record, attacked)[0] else "anomaly was hidden"
+    return f"No {what} within {budget(largest)}"
 
 
 def _breach(result: Result, attacked: list[Summary]) -> str:
     """Say how many inputs the attacks broke between them, at the radius of highest `severity`."""
     outcomes = ("references broken", "detected anomalies hidden")
-    for kind, what in zip(cases.by_inputs(result.record, attacked), outcomes, strict=True):
+    kinds = (cases.by_inputs(result.record, s) for s in (attacked, cases.minimisers(result.record)))
+    for kind, sought, what in zip(*kinds, outcomes, strict=True):
         found = []
         for radius in {summary.radius for summary in kind}:
             here = [summary for summary in kind if summary.radius == radius]
-            hit = pd.concat([broken(result, summary) for summary in here]).groupby(level=0).any()
+            hits = [broken(result, summary) for summary in here]
+            # A smallest change that fits the budget is a breach of it, whoever found it.
+            hits += [broken_within(result, summary, radius) for summary in sought]
+            hit = pd.concat(hits).groupby(level=0).any()
             found += [(hit, here[0])] if hit.any() else []
         if found:
             hit, case = max(found, key=lambda entry: severity(*entry))

@@ -3,10 +3,11 @@
 from collections import Counter
 
 from vaeaudit.catalog.registry import CLEAN_METRICS
+from vaeaudit.common.radius import radius_text
 from vaeaudit.common.text import counted
-from vaeaudit.gate.wording import NORMS, precise
+from vaeaudit.gate.wording import NORMS
 from vaeaudit.report.document import Facts, Section
-from vaeaudit.report.formatting import format_of, number, with_interval
+from vaeaudit.report.formatting import budget, format_of, number, with_interval
 from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.findings import check_lines
 from vaeaudit.result.record import ModelInfo, Record
@@ -51,12 +52,16 @@ def _data(record: Record) -> str:
 
 def _budget(record: Record) -> str:
     radii = cases.radii(record)
-    text = f"{NORMS[record.settings.norm]} radius {', '.join(map(precise, radii))}"
-    changes = [cases.mean_of(s, "rms_change") for s in record.summaries if s.radius == radii[-1]]
+    caps = [f"the smallest change, up to {budget(s)}" for s in cases.minimisers(record)[:1]]
+    if not radii:
+        return "".join(caps)
+    text = f"{NORMS[record.settings.norm]} radius {', '.join(map(radius_text, radii))}"
+    largest = [s for s in cases.budgeted(record) if s.radius == radii[-1]]
+    changes = [cases.mean_of(summary, "rms_change") for summary in largest]
     change = max(filter(None, changes), default=0.0)
     unit = "per pixel value" if record.is_image else "per value, in standardised units"
     reach = "up to " if len(radii) > 1 else ""
-    return f"{text}: an RMS change of {reach}{number(change)} {unit}"
+    return "; ".join([f"{text}: an RMS change of {reach}{number(change)} {unit}", *caps])
 
 
 def _clean(record: Record) -> str:

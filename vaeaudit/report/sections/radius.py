@@ -3,7 +3,8 @@
 import numpy as np
 
 from vaeaudit.catalog.registry import METRICS
-from vaeaudit.gate.wording import NORMS, precise
+from vaeaudit.common.radius import radius_text
+from vaeaudit.gate.wording import NORMS
 from vaeaudit.report.document import Block, Chart, Charts, Line, Paragraph, Row, Section, Table
 from vaeaudit.report.pens import pen_of
 from vaeaudit.report.sections import cases
@@ -19,11 +20,11 @@ def against_radius(result: Result, *, brief: bool) -> Section:
     radii = cases.radii(record)
     if len(radii) < 2:
         return Section("", [])
-    attacks = [(record.attack(summary.attack), summary) for summary in record.summaries]
+    attacks = [(record.attack(summary.attack), summary) for summary in cases.budgeted(record)]
     evading = {(attack.control, s.k_a): s for attack, s in attacks if attack.evades_alarm}
     rows = []
     for sweep in sorted(
-        _sweeps(record.summaries), key=lambda s: record.attack(s[0].attack).on_anomalies
+        _sweeps(cases.budgeted(record)), key=lambda s: record.attack(s[0].attack).on_anomalies
     ):
         rules: dict[str, Summary | None] = {"": None}
         if evader := evading.get((sweep[0].attack, sweep[0].k_a)):
@@ -33,10 +34,10 @@ def against_radius(result: Result, *, brief: bool) -> Section:
             counts = [f"{(smallest <= r).sum()} of {len(smallest)}" for r in radii]
             rows.append(Row([cases.joined(_name(record, sweep), condition), *counts]))
     blocks: list[Block] = [] if brief else [Charts(_charts(record))]
-    blocks.append(Table(["Broken within radius", *map(precise, radii)], rows))
+    blocks.append(Table(["Broken within radius", *map(radius_text, radii)], rows))
     if brief:
         blocks.append(Paragraph("The page gives the smallest radius for each input.", aside=True))
-    return Section("Damage against radius", blocks)
+    return Section("Damage against radius", blocks + cases.footnote(record, cases.budgeted(record)))
 
 
 def smallest_by_input(result: Result) -> Table | None:
@@ -46,10 +47,10 @@ def smallest_by_input(result: Result) -> Table | None:
     if len(cases.radii(record)) < 2 or not sweeps:
         return None
     columns = [smallest_radii(result, sweep) for sweep in sweeps]
-    beyond = f"> {precise(cases.radii(record)[-1])}"
+    beyond = f"> {radius_text(cases.radii(record)[-1])}"
 
     def cell(radius: float | None) -> str:
-        return "" if radius is None else beyond if np.isnan(radius) else precise(radius)
+        return "" if radius is None else beyond if np.isnan(radius) else radius_text(radius)
 
     rows = [
         Row([record.inputs[index].name, *(cell(column.get(index)) for column in columns)])
@@ -81,7 +82,7 @@ def _charts(record: Record) -> list[Chart]:
         "detected": "share that raises the alarm",
     }
     groups: dict[tuple[bool, int], list[list[Summary]]] = {}
-    for sweep in _sweeps(record.summaries):
+    for sweep in _sweeps(cases.budgeted(record)):
         on_anomalies = record.attack(sweep[0].attack).on_anomalies
         groups.setdefault((on_anomalies, sweep[0].k_a), []).append(sweep)
     return [
