@@ -57,3 +57,26 @@ def hierarchical_result():
     return vaeaudit.audit(
         model, model.data(100), attack="supervised", k_a="1,2", references=6, targets=2
     )
+
+
+class Windows(LinearVAE):
+    """Its inputs are far from 0, which gives the axes long labels."""
+
+    LEVEL = 12345.0
+
+    def __init__(self):
+        super().__init__()
+        self.input_shape, self.scale, self.feature_names = (2, 4), None, ["speed", "heat"]
+
+    def encode(self, x):
+        return super().encode(x.flatten(1) - self.LEVEL)
+
+    def decode(self, z):
+        return super().decode(z).mean.view(-1, 2, 4) + self.LEVEL
+
+
+@pytest.fixture(scope="session")
+def window_result():
+    model = Windows()
+    windows = model.data(20).view(20, 2, 4) + model.LEVEL
+    return vaeaudit.audit(model, windows, attack="output", references=3, anomaly=False)

@@ -4,7 +4,6 @@ vaeaudit run --model vaeaudit/demo/model.safetensors --data vaeaudit/demo/images
 python -m tests.report.pictures result
 """
 
-import base64
 import io
 import sys
 import tempfile
@@ -14,7 +13,7 @@ from PIL import Image
 from rich.console import Console
 from rich.terminal_theme import MONOKAI
 
-from tests.report.browser import browser
+from tests.report.browser import browser, opened
 from vaeaudit.report.html import render_page
 from vaeaudit.report.terminal import print_report
 from vaeaudit.result import load_result
@@ -22,18 +21,18 @@ from vaeaudit.result import load_result
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
 SCREEN = (
     '<meta charset="utf-8"><body style="margin: 0; color: {foreground}; background: {background}">'
-    '<pre style="margin: 0; padding: 16px; font: 15px/17px DejaVu Sans Mono">{code}</pre>'
+    '<pre style="margin: 0; padding: 16px; font: 15px/17px DejaVu Sans Mono; '
+    'white-space: pre-wrap">{code}</pre>'
 )
 
 
-def photograph(tab, html, folder, name, width, last):
+def photograph(chromium, html, folder, name, width, last):
     """Save the page from its top down to the end of the element `last`."""
     (folder / "page.html").write_text(html, encoding="utf-8")
-    tab.open(folder / "page.html", width)
-    height = tab.evaluate(f"document.querySelector('{last}').getBoundingClientRect().bottom")
-    clip = {"x": 0, "y": 0, "width": width - 15, "height": height + 8, "scale": 1}
-    shot = tab.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
-    image = Image.open(io.BytesIO(base64.b64decode(shot["data"]))).convert("RGB")
+    with opened(chromium, folder / "page.html", width) as (tab, _):
+        height = tab.evaluate(f"document.querySelector('{last}').getBoundingClientRect().bottom")
+        clip = {"x": 0, "y": 0, "width": width, "height": height + 8}
+        image = Image.open(io.BytesIO(tab.screenshot(clip=clip, full_page=True))).convert("RGB")
     image.quantize(256, dither=Image.Dither.NONE).save(IMAGES / name, optimize=True)
 
 
@@ -44,10 +43,10 @@ def main(path):
     screen = console.export_html(theme=MONOKAI, code_format=SCREEN, inline_styles=True)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        with browser(folder / "profile") as tab:
+        with browser() as chromium:
             last = ".examples:nth-of-type(2) .example"
-            photograph(tab, render_page(result), folder, "report-page.png", 1100, last)
-            photograph(tab, screen, folder, "report-terminal.png", 772, "pre")
+            photograph(chromium, render_page(result), folder, "report-page.png", 1100, last)
+            photograph(chromium, screen, folder, "report-terminal.png", 760, "pre")
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ from vaeaudit.report.terminal import print_report
 HOSTILE = "<script>[red]=1+1.png"
 
 
-def terminal(result, width=80):
+def terminal(result, width=80, *, verbose=True):
     screen = io.StringIO()
-    print_report(result, Console(file=screen, width=width, force_terminal=False))
+    print_report(result, Console(file=screen, width=width, force_terminal=False), verbose=verbose)
     return screen.getvalue()
 
 
@@ -27,7 +27,7 @@ class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.tags, self.parts = [], []
-        self.feed(html[html.index("<body>") :])
+        self.feed(html[html.index("<body>") :].replace("<sub>", "_").replace("</sub>", ""))
         self.text = prose(" ".join(self.parts))
 
     def handle_starttag(self, tag, attributes):

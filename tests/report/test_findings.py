@@ -5,7 +5,8 @@ import vaeaudit
 from tests.gate.made import failed_check, make_result, with_record
 from tests.models import LinearVAE
 from tests.report.reading import both_reports, with_samples
-from vaeaudit.report.sections.findings import check_lines, conclusion
+from vaeaudit.report.sections.causes import check_lines
+from vaeaudit.report.sections.findings import conclusion
 from vaeaudit.report.sections.radius import against_radius
 from vaeaudit.result.breaking import broken, smallest_radii
 from vaeaudit.result.record import CheckResult
@@ -44,12 +45,15 @@ def test_stealth_must_escape_the_alarm_to_break_a_reference():
 def test_conceal_gets_no_credit_for_anomalies_that_were_never_detected():
     result = make_result(attack="conceal", references=3)
     result = with_samples(result, detected_before=[1, 1, 0], detected=[0, 1, 0])
-    assert headline(result) == "Fooled: 1 of 2 detected anomalies hidden within L2 radius 1"
+    assert (
+        headline(result)
+        == "Fooled in many cases: 1 of 2 detected anomalies hidden within L2 radius 1"
+    )
 
 
 def test_the_headline_names_the_smallest_radius_that_breaks_half():
     assert headline(breaking_from([1, 2, 2, 4])) == (
-        "Fooled: 3 of 4 references broken within L2 radius 2"
+        "Fooled in most cases: 3 of 4 references broken within L2 radius 2"
     )
 
 
@@ -63,13 +67,15 @@ def test_a_failed_attack_is_no_proof_of_robustness():
 def test_a_reference_that_only_noise_broke_is_not_called_unbroken():
     result = make_result(attack="supervised,noise", references=2)
     result = with_samples(result, msssim_recon=[0.9] * 5 + [0.1])
-    assert headline(result) == "Fooled: 1 of 2 references broken within L2 radius 1, by noise alone"
+    assert headline(result) == (
+        "Fooled in many cases: 1 of 2 references broken within L2 radius 1, by noise alone"
+    )
 
 
 def test_damage_that_shows_only_with_all_groups_counts():
     result = make_result(attack="unsupervised", references=2)
     result = with_samples(result, msssim_recon=0.9, msssim_recon_full=[0.9, 0.1])
-    assert headline(result).startswith("Fooled: 1 of 2")
+    assert headline(result).startswith("Fooled in many cases: 1 of 2")
 
 
 @pytest.mark.parametrize("detected", [0.0, np.nan])
@@ -101,7 +107,10 @@ def test_many_failures_of_one_check_do_not_bury_another():
     checks = [failed_check("output", radius) for radius in range(1, 6)]
     checks.append(CheckResult(name="finite", status="failed", detail="NaN."))
     lines = check_lines(make_result(checks=checks).record, "failed")
-    assert lines[1:] == ["convergence: 4 more cases, which the page lists.", "finite: NaN."]
+    assert lines == [
+        "convergence (output; 4 more cases): Still gaining. Raise --steps.",
+        "finite: NaN.",
+    ]
 
 
 def test_damage_is_still_reported_when_a_check_failed():

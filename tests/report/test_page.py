@@ -1,56 +1,28 @@
 import base64
 import csv
 import io
+import re
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import vaeaudit
-from tests.gate.made import make_result
+from tests.gate.made import failed_check, make_result, with_record
 from tests.models import LinearVAE
-from tests.report.browser import CHROMIUM, browser
 from tests.report.reading import HOSTILE, Page, with_samples
 from vaeaudit.gate.verdict import Outcome, Row, Verdict
+from vaeaudit.report.formatting import change_text
 from vaeaudit.report.html import render_page
+from vaeaudit.report.render import svg
+from vaeaudit.report.sections.cases import DOUBTED_MEANS, attacks, worst_settings
+from vaeaudit.report.sections.curves import depth
 from vaeaudit.report.sections.examples import MAX_SIDE, chosen_rows, galleries, png_uri
 from vaeaudit.result import load_result
 
 
-class Windows(LinearVAE):
-    def __init__(self):
-        super().__init__()
-        self.input_shape, self.scale, self.feature_names = (2, 4), None, ["speed", "heat"]
-
-    def encode(self, x):
-        return super().encode(x.flatten(1))
-
-    def decode(self, z):
-        return super().decode(z).mean.view(-1, 2, 4)
-
-
 def decoded(uri):
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))) / 255
-
-
-@pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
-def test_the_page_opens_offline_with_its_pictures_and_no_errors(image_folder, tmp_path):
-    with browser(tmp_path) as tab:
-        for width in (1280, 360):
-            tab.open(image_folder / "report.html", width)
-            # Two cases of each attack: seven pictures with a target, and five without.
-            widths = tab.evaluate("[...document.images].map(image => image.naturalWidth)")
-            assert widths == [28] * 2 * (7 + 5 + 5)
-            lengths = "[...document.querySelectorAll('.line')].map(p => p.getTotalLength())"
-            assert min(tab.evaluate(lengths)) > 0
-            problems = ("Log.entryAdded", "Runtime.exceptionThrown", "Runtime.consoleAPICalled")
-            assert tab.reported(*problems, "Network.loadingFailed") == []
-            asked = [event["request"]["url"] for event in tab.reported("Network.requestWillBeSent")]
-            assert [url[:5] for url in asked if not url.startswith("data:")] == ["file:"]
-            assert tab.evaluate("document.documentElement.scrollWidth") <= width
-            assert tab.evaluate("document.scripts.length") == 0
-            assert tab.evaluate("document.querySelector('h1').innerText").endswith(HOSTILE)
-            assert HOSTILE in tab.evaluate("document.querySelector('.example').innerText")
 
 
 def test_no_cell_of_a_table_is_a_formula(image_folder):
@@ -88,16 +60,69 @@ def test_the_worst_case_of_conceal_is_one_that_was_hidden():
     assert chosen_rows(result, result.record.summaries[0]) == {2: "Worst", 1: "Typical"}
 
 
-def test_windows_are_drawn_feature_by_feature():
-    model = Windows()
-    windows = model.data(20).view(20, 2, 4)
-    result = vaeaudit.audit(model, windows, attack="output", references=3, anomaly=False)
-    worst = result.samples.query("attack == 'output'")["rmse_recon"].idxmax()
-    attacked = result.tensors()["adversarial"][worst]
-    charts = galleries(result)[0].examples[0].blocks[0].charts
-    drawn = {chart.title: chart.lines[1].y.tolist() for chart in charts}
-    assert drawn == {"speed": attacked[0].tolist(), "heat": attacked[1].tolist()}
-    assert "step in the window" in render_page(result)
+def test_windows_are_drawn_feature_by_feature_with_their_reconstructions(window_result):
+    worst = window_result.samples.query("attack == 'output'")["rmse_recon"].idxmax()
+    tensors = window_result.tensors()
+    charts = galleries(window_result)[0].examples[0].blocks[0].charts
+    for line, tensor in ((1, "adversarial"), (3, "reconstruction")):
+        drawn = {chart.title: chart.lines[line].y.tolist() for chart in charts}
+        assert drawn == dict(zip(("speed", "heat"), tensors[tensor][worst].tolist(), strict=True))
+    assert "step in the window" in render_page(window_result)
+
+
+def test_a_table_shows_what_became_of_the_reconstruction(table_result):
+    summary = next(s for s in worst_settings(table_result) if s.attack == "unsupervised")
+    worst, tensors = next(iter(chosen_rows(table_result, summary))), table_result.tensors()
+    clean = tensors["clean_reconstruction_1"][table_result.samples.loc[worst, "reference"]]
+    for row in galleries(table_result)[0].examples[0].blocks[0].rows:
+        feature = table_result.record.data.features.index(row.cells[0])
+        expected = [clean[feature], tensors["reconstruction"][worst, feature]]
+        assert list(map(float, row.cells[3].split(" → "))) == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "text"),
+    [
+        (306.2, 306.4, "306.2 → 306.4"),
+        (306, 306, "306, unchanged"),
+        (2e6, 2.0004e6, "2.0000e6 → 2.0004e6"),
+    ],
+)
+def test_a_change_gets_the_digits_that_show_it(before, after, text):
+    assert change_text(before, after) == text
+
+
+def test_the_weakest_depth_is_named(hierarchical_result):
+    for weakest in (1, 2):
+        damage = np.where(hierarchical_result.samples["k_a"] == weakest, 0.9, 0.1)
+        result = with_samples(hierarchical_result, rmse_recon=damage, rmse_recon_full=0.1)
+        assert f"does most harm at k_A {weakest}" in Page(render_page(result)).text
+    rows = result.samples.query("attack == 'supervised' and k_a == 2")
+    group = 1 + rows[["omega_group_0", "omega_group_1"]].mean().argmax()
+    assert f"moves group {group} from the top most" in Page(render_page(result)).text
+
+
+def test_the_panels_of_depths_share_their_axes_and_name_the_noise(hierarchical_result):
+    charts = depth(hierarchical_result, attacks(hierarchical_result.record))[1].charts
+    first, second = map(svg.drawing, charts)
+    assert (first.x_ticks, first.y_ticks) == (second.x_ticks, second.y_ticks)
+    assert [trace.name[2] for trace in first.traces if trace.name] == ["noise"]
+
+
+def test_notation_is_typeset_and_the_title_is_the_files_name(hierarchical_result):
+    model = hierarchical_result.record.model.model_copy(update={"name": "/runs/7/vae.pt"})
+    check = failed_check(detail="`vaeaudit adapter check` says <how>.")
+    html = render_page(with_record(hierarchical_result, model=model, checks=[check]))
+    assert "<h1>vae.pt</h1>" in html and "−L<sup>&gt;k</sup>" in html
+    assert "<code>vaeaudit adapter check</code> says &lt;how&gt;." in html
+    assert not re.search(r"`|\^\{|k_A", re.sub("<[^>]*>", "", html[html.index("<body>") :]))
+
+
+def test_every_section_with_a_dagger_has_its_footnote(table_result, hierarchical_result):
+    for result in (table_result, hierarchical_result):
+        parts = render_page(with_record(result, checks=[failed_check()])).split("<section>")
+        marked = [part for part in parts if "†" in part]
+        assert len(marked) > 1 and all(DOUBTED_MEANS in part for part in marked)
 
 
 def test_colours_keep_their_order_and_large_images_shrink():

@@ -65,7 +65,7 @@ def test_several_k_a_give_a_row_and_a_curve_for_each(hierarchical_result):
         rows = hierarchical_result.samples.query("attack == 'supervised' and k_a == @k_a")
         expected = rows[columns].mean().tolist()
         assert figures_after(f"k_A {k_a}", text) == pytest.approx(expected, rel=0.01)
-    assert text.count("−L^{>k} in nats") == 2
+    assert text.count("−L(>k) in nats") == 2
     assert re.search(r"AUROC +k = 0 +k = 1", text)
 
 
@@ -83,8 +83,9 @@ def test_the_features_that_changed_most_come_first(table_result):
 @pytest.mark.parametrize("width", [50, 80, 100])
 def test_nothing_is_cut_off(table_result, hierarchical_result, image_folder, width):
     for result in (table_result, hierarchical_result, load_result(image_folder)):
-        text = terminal(result, width)
-        assert max(map(len, text.splitlines())) <= width
+        text = terminal(result, width) + terminal(result, width, verbose=False)
+        wrapped = [line for line in text.splitlines() if not line.startswith("  vaeaudit ")]
+        assert max(map(len, wrapped)) <= width
         assert "…" not in text
 
 
@@ -127,7 +128,7 @@ def test_a_stored_result_is_printed_and_exported_without_torch(image_folder, tmp
     )
     command = [sys.executable, "-X", "utf8", "-c", program, "report", image_folder]
     printed = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
-    assert prose(printed) == prose(terminal(load_result(image_folder)))
+    assert prose(printed) == prose(terminal(load_result(image_folder), verbose=False))
     page, card = tmp_path / "page.html", tmp_path / "card.md"
     subprocess.run([*command, "--html", page, "--markdown", card], check=True)
     assert page.read_bytes() == (image_folder / "report.html").read_bytes()

@@ -4,7 +4,7 @@ Every string is plain text, which each of the two escapes in its own way.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -36,6 +36,14 @@ class Banner:
     tone: Tone
     #: Stands between the title and the lines.
     lead: str = ""
+
+
+@dataclass(frozen=True)
+class Command:
+    """A line to paste into a shell."""
+
+    purpose: str
+    line: str
 
 
 @dataclass(frozen=True)
@@ -99,6 +107,12 @@ class Bars:
     title: str
     pen: Pen
     rows: Sequence[tuple[str, float]]
+    #: The value of a full bar. Default: the largest.
+    full: float = 0.0
+
+    @property
+    def longest(self) -> float:
+        return max(self.full, *(value for _, value in self.rows)) or 1.0
 
 
 @dataclass(frozen=True)
@@ -108,7 +122,15 @@ class Charts:
     charts: Sequence[Chart | Bars]
 
 
-Block = Paragraph | Heading | Banner | Facts | Table | Charts
+def on_shared_axes(charts: Sequence[Chart]) -> list[Chart]:
+    """Return `charts` with the same axes, so that one can be held against the next."""
+    lines = [line for chart in charts for line in chart.lines]
+    x = [value for line in lines for value in line.x]
+    y = [value for line in lines for values in (line.y, *(line.band or ())) for value in values]
+    return [replace(chart, x_span=x, y_span=y) for chart in charts]
+
+
+Block = Paragraph | Heading | Banner | Command | Facts | Table | Charts
 
 
 @dataclass(frozen=True)

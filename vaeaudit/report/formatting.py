@@ -14,17 +14,25 @@ ALL_METRICS = CLEAN_METRICS | METRICS
 Format = Callable[[float | None], str]
 
 
-def number(value: float | None) -> str:
+def number(value: float | None, digits: int = 3) -> str:
     """Write three significant digits, and whole numbers below a million in full."""
     if value is None or not math.isfinite(value):
         return MISSING
-    size = abs(float(f"{value:.3g}"))
+    size = abs(float(f"{value:.{digits}g}"))
     if size == 0:
         return "0"
     if not 1e-3 <= size < 1e6:
-        digits, exponent = f"{value:.2e}".split("e")
-        return f"{digits}e{int(exponent)}"
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(size)))}f}"
+        mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+        return f"{mantissa}e{int(exponent)}"
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(size)))}f}"
+
+
+def change_text(before: float, after: float) -> str:
+    """Write `306.2 → 306.4`, with the digits that it takes to show the change."""
+    if before == after:
+        return f"{number(before)}, unchanged"
+    digits = next((n for n in range(3, 17) if number(before, n) != number(after, n)), 3)
+    return f"{number(before, digits)} → {number(after, digits)}"
 
 
 def similarity(value: float | None) -> str:

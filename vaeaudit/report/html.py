@@ -13,6 +13,7 @@ from vaeaudit.report.sections.examples import galleries
 from vaeaudit.report.sections.features import leaned_on
 from vaeaudit.report.sections.findings import conclusion, warnings
 from vaeaudit.report.sections.latent import latent_space
+from vaeaudit.report.sections.next_step import next_step
 from vaeaudit.report.sections.overview import overview
 from vaeaudit.report.sections.radius import against_radius, smallest_by_input
 from vaeaudit.report.sections.smallest import smallest_change
@@ -26,7 +27,9 @@ def render_page(result: Result, verdict: Verdict | None = None) -> str:
         "audit.html",
         record=record,
         verdict=verdict,
-        opening=warnings(record) + conclusion(result, gated=verdict is not None),
+        opening=warnings(record)
+        + conclusion(result, gated=verdict is not None)
+        + ([] if verdict else [next_step(result)]),
         galleries=galleries(result),
         earlier=[
             overview(record),

@@ -9,6 +9,7 @@ from vaeaudit.gate.wording import setting
 from vaeaudit.report.formatting import format_of, with_interval
 from vaeaudit.report.render.markdown import code_span, escaped
 from vaeaudit.report.sections import cases, defence, smallest
+from vaeaudit.report.sections.causes import check_lines
 from vaeaudit.result import Result
 from vaeaudit.result.applicable import code_metrics
 from vaeaudit.result.record import Figure, Record
@@ -106,8 +107,7 @@ def _checks(record: Record) -> Iterator[str]:
         "attack shows the damage that was found, and a stronger one may find more."
     )
     if failed:
-        places = (f" ({c.case.attack}, {setting(c.case)})" if c.case else "" for c in failed)
-        lines = (f"{c.name}{place}: {c.detail}" for c, place in zip(failed, places, strict=True))
+        lines = check_lines(record, "failed")
         yield "\n".join(f"- {escaped(line)}" for line in lines)
 
 

@@ -11,9 +11,13 @@ class Pen(NamedTuple):
     mark: str
     colour: str
     css: str
+    #: The page writes the line's label beside it.
+    named: bool = False
 
 
 GUIDE = Pen(".", "default", "dashed")
+_NOISE = Pen(".", "default", "dashed noise", named=True)
+_NOISE_ON_ANOMALIES = Pen(":", "default", "dotted noise", named=True)
 #: By the role of an input, or the name of a scored set.
 INPUTS = {
     "reference": Pen("r", "cyan", "reference"),
@@ -25,10 +29,15 @@ INPUTS = {
 _COLOURS = ("red", "magenta", "blue", "green", "cyan", "yellow")
 
 
+def dashed(pen: Pen) -> Pen:
+    """Return the pen for the reconstruction of what `pen` draws."""
+    return pen._replace(css=f"{pen.css} broken-line")
+
+
 def pen_of(record: Record, name: str) -> Pen:
     """Give an attack the next colour, and its first letter or else the last that is free."""
     if (attack := record.attack(name)).is_control:
-        return Pen(":", "default", "dotted") if attack.on_anomalies else GUIDE
+        return _NOISE_ON_ANOMALIES if attack.on_anomalies else _NOISE
     # Attacks that did not run count too, so that each looks the same in every report.
     known = (a for a in (ATTACKS | record.attacks | {name: attack}).values() if not a.is_control)
     marks = {role: INPUTS[role].mark for role in ("reference", "target")}

@@ -13,15 +13,15 @@ def limit_of(record: Record) -> float:
     return record.settings.broken_at or default_limit(images=record.is_image)
 
 
+def limit_text(record: Record) -> str:
+    measure = "an MS-SSIM below" if record.is_image else "a standardised RMSE above"
+    return f"{measure} {limit_of(record):g}"
+
+
 def rule(record: Record) -> str:
-    limit = (
-        f"an MS-SSIM below {limit_of(record):g}"
-        if record.is_image
-        else f"a standardised RMSE above {limit_of(record):g}"
-    )
     text = (
         f"A reference is a clean input to attack. It counts as broken if its reconstruction under "
-        f"attack has {limit} against its clean one."
+        f"attack has {limit_text(record)} against its clean one."
     )
     attacks = [attack for attack in record.attacks.values() if not attack.is_control]
     for attack in sorted(attacks, key=lambda attack: attack.order):

@@ -69,6 +69,6 @@ def axes_of(chart: Chart, *, bands: bool) -> tuple[Axis, Axis]:
 def tick_text(value: float) -> str:
     """Write a round value without trailing zeros."""
     if value == 0 or 1e-3 <= abs(value) < 1e5:
-        return f"{value + 0:,.6g}"
-    digits, exponent = f"{value:.4e}".split("e")
-    return f"{float(digits):g}e{int(exponent)}"
+        return f"{value + 0:,.9g}"
+    digits, exponent = f"{value:.8e}".split("e")
+    return f"{float(digits):.9g}e{int(exponent)}"

@@ -18,6 +18,7 @@ from vaeaudit.report.document import (
     Bars,
     Block,
     Charts,
+    Command,
     Facts,
     Heading,
     Paragraph,
@@ -52,6 +53,9 @@ def print_sections(sections: Iterable[Section], console: Console | None = None) 
             console.print(Rule(plain(section.title, "bold"), align="left", style="dim"))
         for block in section.blocks:
             console.print(_drawn(block, console.width))
+            if isinstance(block, Command):
+                # A command that is broken into lines cannot be pasted.
+                console.print(plain(f"  {block.line}", "bold"), soft_wrap=True)
             if not isinstance(block, Heading):
                 console.print()
 
@@ -65,10 +69,12 @@ def _drawn(block: Block, width: int) -> RenderableType:
             return Text.assemble(plain(block.title, "bold cyan"), subtitle)
         case Banner():
             colour = TONES[block.tone]
-            points = _labelled(("-", line) for line in block.lines)
-            lead = [plain(block.lead), Text()] if block.lead else []
+            points = [_labelled(("-", line) for line in block.lines)] if block.lines else []
+            lead = [plain(block.lead), *[Text()] * bool(block.lines)] if block.lead else []
             title = plain(block.title, f"bold {colour}")
-            return Panel(Group(title, *lead, points), border_style=colour)
+            return Panel(Group(title, *lead, *points), border_style=colour)
+        case Command():
+            return plain(block.purpose)
         case Facts():
             return _labelled(block.rows, gap=2)
         case Table():

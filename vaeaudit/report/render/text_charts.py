@@ -48,9 +48,8 @@ def bar_chart(bars: Bars, width: int) -> Table:
     table.add_column(justify="right")
     length = width // 4
     table.add_column(width=length)
-    longest = max(value for _, value in bars.rows) or 1.0
     for label, value in bars.rows:
-        bar = Text("#" * round(length * value / longest), bars.pen.colour)
+        bar = Text("#" * round(length * value / bars.longest), bars.pen.colour)
         table.add_row(Text(printable(label)), number(value), bar)
     return table
 

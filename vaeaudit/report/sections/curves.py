@@ -3,7 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from vaeaudit.report.document import Block, Chart, Charts, Heading, Line, Paragraph, Row, Table
+from vaeaudit.report.document import (
+    Block,
+    Chart,
+    Charts,
+    Heading,
+    Line,
+    Paragraph,
+    Row,
+    Table,
+    on_shared_axes,
+)
 from vaeaudit.report.formatting import similarity
 from vaeaudit.report.pens import INPUTS, pen_of
 from vaeaudit.report.sections import cases
@@ -17,7 +27,7 @@ _DEPTH_COLUMNS = 5
 
 def roc_and_path(result: Result, groups: list[list[Summary]]) -> list[Block]:
     """Return the two charts for each group of attacks at one setting."""
-    charts = []
+    rocs, paths = [], []
     for group in groups:
         setting = cases.setting(result.record, group[0])
         if result.record.attack(group[0].attack).on_anomalies:
@@ -25,10 +35,11 @@ def roc_and_path(result: Result, groups: list[list[Summary]]) -> list[Block]:
         controls = {c.attack: c for summary in group if (c := result.control(summary))}
         if lines := _attack_lines(result, [*group, *controls.values()], "roc"):
             title = cases.joined("ROC curve", setting)
-            charts.append(Chart(title, "false-alarm rate", "detection rate", lines))
+            rocs.append(Chart(title, "false-alarm rate", "detection rate", lines))
         if lines := _attack_lines(result, group, "path"):
             title = cases.joined("Score on the path", setting)
-            charts.append(Chart(title, "clean to attacked", "mean score of a few inputs", lines))
+            paths.append(Chart(title, "clean to attacked", "mean score of a few inputs", lines))
+    charts = rocs + on_shared_axes(paths)
     return [Charts(charts)] if charts else []
 
 
@@ -44,16 +55,18 @@ def depth(result: Result, shown: list[Summary]) -> list[Block]:
             *_line(result, summary, "depth", "target", "target"),
             *_line(result, summary, "depth", "adversarial", "attacked"),
         ]
+        if control := result.control(summary):
+            lines += _line(result, control, "depth", "adversarial", cases.CONTROL)
         title = cases.title(result.record, summary)
-        charts.append(Chart(title, "k", "−L^{>k} in nats", lines))
+        charts.append(Chart(title, "k", "−L(>k) in nats", lines))
     meaning = (
-        "−L^{>k} is the anomaly score with the lowest k groups drawn from the prior; k = 0 is "
+        "−L(>k) is the anomaly score with the lowest k groups drawn from the prior; k = 0 is "
         "−ELBO, from fewer samples than above. The table gives the AUROC of attacked against "
         "normal inputs. curves.csv has every k and every attack, with intervals."
     )
     return [
         Heading("Anomaly curves", "which groups notice the attack"),
-        Charts(charts),
+        Charts(on_shared_axes(charts)),
         _auroc_by_depth(result, shown),
         Paragraph(meaning, aside=True),
     ]

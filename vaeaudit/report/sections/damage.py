@@ -7,6 +7,7 @@ from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.tables import MEDIAN, estimate_of, figure_rows, value_text
 from vaeaudit.result import Result
 from vaeaudit.result.applicable import code_metrics, has_posterior
+from vaeaudit.result.breaking import limit_text
 from vaeaudit.result.record import Record, Summary
 
 #: A mean Ω above this, or this many times its median, says little without other figures.
@@ -31,7 +32,7 @@ def damage(result: Result) -> Section:
             blocks.append(_one_setting(result, sweep[0]))
         else:
             blocks.append(Heading(cases.attack_name(record, sweep[0]), aim))
-            metrics = [*_likenesses(record, sweep), *cases.code_figures(record, sweep[0])]
+            metrics = [*likenesses(record, sweep), *cases.code_figures(record, sweep[0])]
             blocks.append(_sweep(result, sweep, metrics + _others(record, sweep, metrics)))
             if _omega_misleads(sweep):
                 metrics = [_OMEGA_MEDIAN, "omega_per_dim", "mean_shift", "omega_8bit"]
@@ -46,7 +47,7 @@ def _one_setting(result: Result, summary: Summary) -> Table:
     if _omega_misleads([summary]):
         metrics += [_OMEGA_MEDIAN, "omega_per_dim", *({"mean_shift"} - set(metrics))]
     metrics += _measured(["omega_8bit", code_metrics(result.record).to_target], [summary])
-    metrics += _likenesses(result.record, [summary])
+    metrics += likenesses(result.record, [summary])
     control, others = result.control(summary), _others(result.record, [summary], metrics)
     rows = [
         Row(
@@ -76,12 +77,17 @@ def _sweep(result: Result, sweep: list[Summary], metrics: list[str]) -> Table:
             for metric in metrics
         ]
         rows += [*figure_rows(label, summary, metrics), Row([cases.CONTROL, *beside], aside=True)]
-    titles = {name: _label(name).replace(" ", "\n", 1) for name in _likenesses(record, sweep)}
-    titles[f"{record.likeness}_recon_full"] = "recon with\nall groups"
-    return Table(["", *(titles.get(name, _label(name)) for name in metrics)], rows)
+    return Table(["", *map(column_title, metrics)], rows)
 
 
-def _likenesses(record: Record, sweep: list[Summary]) -> list[str]:
+def column_title(metric: str) -> str:
+    """Return the label on two lines, which keeps its column narrow."""
+    if metric.endswith("_recon_full"):
+        return "recon with\nall groups"
+    return _label(metric) if metric.startswith("omega") else _label(metric).replace(" ", "\n", 1)
+
+
+def likenesses(record: Record, sweep: list[Summary]) -> list[str]:
     kinds = ["input", "recon"]
     if sweep[0].k_a < len(record.model.latents):
         kinds.append("recon_full")
@@ -119,6 +125,16 @@ def _before(summary: Summary, metric: str, *, is_change: bool = False) -> str:
 
 def _label(metric: str) -> str:
     return "Ω, median" if metric == _OMEGA_MEDIAN else METRICS[metric].label
+
+
+def legend(record: Record) -> str:
+    """Return the least that the columns need."""
+    moved = METRICS[code_metrics(record).moved].label
+    same = "MS-SSIM is 1" if record.is_image else "RMSE is 0"
+    return (
+        f"{moved} is how far the code moved. {same} where input or reconstruction is unchanged. "
+        f"A reconstruction is broken at {limit_text(record)}."
+    )
 
 
 def _how_to_read(record: Record, shown: list[Summary]) -> str:

@@ -45,8 +45,8 @@ def detection(result: Result, *, brief: bool) -> Section:
         "Where noise is detected as often as an attack, the detector may be seeing only noise."
     )
     blocks.append(Paragraph(meaning, aside=True))
-    blocks += cases.footnote(record, shown)
-    return Section("Anomaly detection", blocks + _curves(result, brief=brief))
+    blocks += _curves(result, brief=brief)
+    return Section("Anomaly detection", blocks + cases.footnote(record, shown))
 
 
 def _curves(result: Result, *, brief: bool) -> list[Block]:
@@ -62,7 +62,7 @@ def _curves(result: Result, *, brief: bool) -> list[Block]:
 
 def detector_facts(detector: DetectorInfo) -> list[tuple[str, str]]:
     skipped = detector.score.removeprefix("skip-")
-    score = _SCORES.get(detector.score, f"−L^{{>{skipped}}} in nats")
+    score = _SCORES.get(detector.score, f"−L(>{skipped}) in nats")
     if detector.score not in ("reconstruction", "adapter"):
         score += f", from {counted(detector.samples, 'sample')}"
     clean = counted(detector.calibration, "clean input")

@@ -11,8 +11,8 @@ from PIL import Image
 from vaeaudit.catalog.broken import broken_rows
 from vaeaudit.catalog.registry import METRICS
 from vaeaudit.report.document import Block, Chart, Charts, Line, Row, Table
-from vaeaudit.report.formatting import format_of, number
-from vaeaudit.report.pens import INPUTS, pen_of
+from vaeaudit.report.formatting import change_text, format_of, number
+from vaeaudit.report.pens import INPUTS, dashed, pen_of
 from vaeaudit.report.sections import cases, features
 from vaeaudit.result import Result
 from vaeaudit.result.applicable import code_metrics
@@ -148,14 +148,43 @@ def png_uri(values: np.ndarray) -> str:
 
 
 def _changed_features(result: Result, index: int, row: pd.Series) -> Block:
+    """Show the features that changed most in the input, and those in its reconstruction."""
     tensors, names = result.tensors(), features.feature_names(result.record)
-    before, after = tensors["clean"][int(row["reference"])], tensors["adversarial"][index]
-    most = features.largest(features.change_by_feature(result, np.array([index]))[0])
+    reference = int(row["reference"])
+    before, after = tensors["clean"][reference], tensors["adversarial"][index]
+    decoded = tensors[f"clean_reconstruction_{row['k_a']}"][reference]
+    fooled = tensors["reconstruction"][index]
+
+    def most_changed(old: np.ndarray, new: np.ndarray) -> list[int]:
+        change = np.nan_to_num(abs(new - old) / tensors["scale"]).reshape(len(old), -1).mean(axis=1)
+        return [i for i in features.largest(change) if change[i]]
+
+    given, ruined = most_changed(before, after), most_changed(decoded, fooled)
     if before.ndim == 1:
         steps = (after - before) / tensors["scale"]
-        rows = [Row([names[i], *(number(v[i]) for v in (before, after, steps))]) for i in most]
-        return Table(["Feature", "Before", "Attacked", "Change, standardised"], rows, strong=2)
-    time = np.arange(before[0].size)
+        rows = [
+            Row(
+                [
+                    names[i],
+                    change_text(before[i], after[i]),
+                    number(steps[i]),
+                    change_text(decoded[i], fooled[i]),
+                ]
+            )
+            for i in dict.fromkeys(given + ruined[:2])
+        ]
+        return Table(["Feature", "Input", "Change, standardised", "Reconstruction"], rows)
+    time, clean, pen = (
+        np.arange(before[0].size),
+        INPUTS["reference"],
+        pen_of(result.record, row["attack"]),
+    )
+    series = [
+        ("reference", clean, before),
+        ("attacked", pen, after),
+        ("reconstruction of reference", dashed(clean), decoded),
+        ("of attacked", dashed(pen), fooled),
+    ]
     return Charts(
         [
             Chart(
@@ -163,10 +192,10 @@ def _changed_features(result: Result, index: int, row: pd.Series) -> Block:
                 "step in the window",
                 "",
                 [
-                    Line("reference", INPUTS["reference"], time, before[i].ravel()),
-                    Line("attacked", pen_of(result.record, row["attack"]), time, after[i].ravel()),
+                    Line(label, its_pen, time, values[i].ravel())
+                    for label, its_pen, values in series
                 ],
             )
-            for i in most[:_DRAWN_FEATURES]
+            for i in list(dict.fromkeys(given[:1] + ruined[:1] + given))[:_DRAWN_FEATURES]
         ]
     )

@@ -1,45 +1,56 @@
 """What a result means, in plain sentences. None of them ever calls a model robust."""
 
+from typing import NamedTuple
+
+import numpy as np
 import pandas as pd
 
 from vaeaudit.catalog.registry import METRICS
-from vaeaudit.report.document import Banner, Block, Paragraph
+from vaeaudit.report.document import Banner, Block, Paragraph, Tone
 from vaeaudit.report.formatting import budget, format_of, number, percent
 from vaeaudit.report.sections import cases, defence, smallest
+from vaeaudit.report.sections.causes import check_lines
 from vaeaudit.result import Result
 from vaeaudit.result.breaking import broken, broken_within, harm, rule, severity
 from vaeaudit.result.record import Record, Summary
 
-_NAMED_CASES = 3
+#: Under this share of broken inputs, the headline is amber and not red.
+_FEW = 0.1
 
 
-def warnings(record: Record) -> list[Block]:
+class Breach(NamedTuple):
+    #: Of the inputs, and the same in words.
+    share: float
+    text: str
+
+    @property
+    def grade(self) -> str:
+        if self.share == 1:
+            return "in every case"
+        return (
+            f"in {'a few' if self.share < _FEW else 'many' if self.share <= 0.5 else 'most'} cases"
+        )
+
+
+def warnings(record: Record, *, brief: bool = False) -> list[Block]:
     """Return what the reader must know before any figure."""
     banners: list[Block] = []
     if not record.conclusive:
         title = "Inconclusive: a check failed, so the damage may be greater than shown"
         banners.append(Banner(title, check_lines(record, "failed"), "doubt"))
     if record.data.generated:
-        advice = "Real inputs may fare differently. Give them with --data."
-        banners.append(Banner("The inputs are samples from the model's prior", [advice], "plain"))
+        title = "The inputs are samples from the model's prior"
+        advice = "Real inputs may fare differently."
+        banner = Banner(title, [f"{advice} Give them with --data."], "plain")
+        banners.append(Paragraph(f"{title}. {advice}") if brief else banner)
     return banners
 
 
-def check_lines(record: Record, status: str) -> list[str]:
-    """Return a line for each check of that status, and only a count for many of one name."""
-    lines: dict[str, list[str]] = {}
-    for check in record.checks:
-        if check.status == status:
-            where = f" ({cases.title(record, check.case)})" if check.case else ""
-            lines.setdefault(check.name, []).append(f"{check.name}{where}: {check.detail}")
-    for name, found in lines.items():
-        if len(found) > _NAMED_CASES:
-            found[1:] = [f"{name}: {len(found) - 1} more cases, which the page lists."]
-    return [line for found in lines.values() for line in found]
+def conclusion(result: Result, *, gated: bool = False, brief: bool = False) -> list[Block]:
+    """Where a gate has the last word, no headline reassures beside it.
 
-
-def conclusion(result: Result, *, gated: bool = False) -> list[Block]:
-    """Where a gate has the last word, no headline reassures beside it."""
+    With `brief`, leave out what the figures of `glance` say already.
+    """
     record = result.record
     attacked, sought = cases.attacks(record), cases.minimisers(record)
     if not attacked + sought:
@@ -47,29 +58,55 @@ def conclusion(result: Result, *, gated: bool = False) -> list[Block]:
         return [Banner("No attack was run", [advice], "doubt")]
     shown = cases.worst_settings(result)
     lead = _in_plain_words(result, shown)
-    lines = [_sentence(result, summary) for summary in shown]
-    lines += [smallest.sentence(result, summary) for summary in sought]
-    lines += filter(None, [defence.sentence(record)])
-    breach = _breach(result, attacked)
-    if not breach and (by_noise := _breach(result, cases.budgeted(record))):
-        breach = f"{by_noise}, by noise alone"
+    lines = [_sentence(result, s) for s in (cases.by_inputs(record, shown)[1] if brief else shown)]
+    lines += [smallest.sentence(result, summary) for summary in sought if attacked or not brief]
+    lines += filter(None, [_weakest_depth(result, shown), defence.sentence(record)])
+    small_print = [Paragraph(rule(record), aside=True)] * (not brief)
+    found = breach(result)
     if not record.conclusive:
-        lines.append("A check failed, so the true damage may be greater than these figures.")
-        found = f", and already fooled: {breach}" if breach else ": the audit itself fell short"
-        banner = Banner(f"Inconclusive{found}", lines, "bad" if breach else "doubt", lead)
-    elif breach:
-        banner = Banner(f"Fooled: {breach}", lines, "bad", lead)
+        title = f", and already fooled: {found.text}" if found else ": the audit itself fell short"
+        banner = Banner(f"Inconclusive{title}", lines, "bad" if found else "doubt", lead)
+    elif found:
+        tone: Tone = "doubt" if found.share < _FEW else "bad"
+        banner = Banner(f"Fooled {found.grade}: {found.text}", lines, tone, lead)
     elif all(broken(result, summary).empty for summary in attacked + sought):
         banner = Banner("No anomaly raised the alarm, so there was none to hide", lines, "doubt")
     elif gated:
-        return [*map(Paragraph, filter(None, [lead, *lines])), Paragraph(rule(record), aside=True)]
+        return [*map(Paragraph, filter(None, [lead, *lines])), *small_print]
     else:
-        lines.append(
-            "These attacks did not find more. That is no proof: a larger radius or another "
-            "attack may."
-        )
+        other = "a larger radius or another attack" if attacked else "another attack"
+        lines.append(f"These attacks did not find more. That is no proof: {other} may.")
         banner = Banner(_without_breach(result), lines, "plain", lead)
-    return [banner, Paragraph(rule(record), aside=True)]
+    return [banner, *small_print]
+
+
+def breach(result: Result) -> Breach | None:
+    """Return what was broken within a budget. Noise counts where no attack broke anything."""
+    if found := _breach(result, cases.attacks(result.record)):
+        return found
+    by_noise = _breach(result, cases.budgeted(result.record))
+    return by_noise and by_noise._replace(text=f"{by_noise.text}, by noise alone")
+
+
+def _weakest_depth(result: Result, shown: list[Summary]) -> str:
+    """Name the k_A at which an attack does most harm, and the group that it moves most there."""
+    record = result.record
+    ordinary = [
+        s for s in cases.by_inputs(record, shown)[0] if not record.attack(s.attack).all_groups
+    ]
+    if not (record.is_hierarchical and ordinary):
+        return ""
+    worst = max(ordinary, key=lambda summary: harm(result, summary))
+    depths = sorted({s.k_a for s in cases.attacks(record) if s.attack == worst.attack})
+    parts = []
+    if len(depths) > 1:
+        tried = ", ".join(map(str, depths))
+        parts.append(f"of k_A {tried}, {worst.attack} does most harm at k_A {worst.k_a}")
+    omegas = np.nan_to_num(np.array(worst.omega_groups, dtype=float))
+    if len(omegas) > 1 and omegas.any():
+        group, share = 1 + omegas.argmax(), percent(omegas.max() / omegas.sum())
+        parts.append(f"{worst.attack} moves group {group} from the top most ({share} of its Ω)")
+    return f"Weakest depth: {'; '.join(parts)}." if parts else ""
 
 
 def _without_breach(result: Result) -> str:
@@ -82,10 +119,11 @@ def _without_breach(result: Result) -> str:
     return f"No {what} within {budget(largest)}"
 
 
-def _breach(result: Result, attacked: list[Summary]) -> str:
+def _breach(result: Result, attacked: list[Summary]) -> Breach | None:
     """Say how many inputs the attacks broke between them, at the radius of highest `severity`."""
     outcomes = ("references broken", "detected anomalies hidden")
     kinds = (cases.by_inputs(result.record, s) for s in (attacked, cases.minimisers(result.record)))
+    breaches = []
     for kind, sought, what in zip(*kinds, outcomes, strict=True):
         found = []
         for radius in {summary.radius for summary in kind}:
@@ -97,8 +135,9 @@ def _breach(result: Result, attacked: list[Summary]) -> str:
             found += [(hit, here[0])] if hit.any() else []
         if found:
             hit, case = max(found, key=lambda entry: severity(*entry))
-            return f"{hit.sum()} of {len(hit)} {what} within {budget(case)}"
-    return ""
+            text = f"{hit.sum()} of {len(hit)} {what} within {budget(case)}"
+            breaches.append(Breach(float(hit.mean()), text))
+    return max(breaches, key=lambda each: each.share, default=None)
 
 
 def _in_plain_words(result: Result, shown: list[Summary]) -> str:

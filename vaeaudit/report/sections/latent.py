@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from vaeaudit.report.document import Bars, Block, Chart, Charts, Heading, Line, Paragraph, Section
+from vaeaudit.report.document import (
+    Bars,
+    Block,
+    Chart,
+    Charts,
+    Heading,
+    Line,
+    Paragraph,
+    Section,
+    on_shared_axes,
+)
 from vaeaudit.report.pens import INPUTS, pen_of
 from vaeaudit.report.sections import cases
 from vaeaudit.result import Result
@@ -23,10 +33,12 @@ def latent_space(result: Result) -> Section:
             "Codes projected to two dimensions. A line leads from each clean code to where the "
             "attack put it. Movement in the other dimensions is not seen."
         )
-        blocks += [Charts([_moves(result, s) for s in shown]), Paragraph(meaning, aside=True)]
+        moves = on_shared_axes([_moves(result, summary) for summary in shown])
+        blocks += [Charts(moves), Paragraph(meaning, aside=True)]
     deepest = [sweep[-1] for sweep in cases.by_attack(cases.at_largest_radius(record)).values()]
+    full = max((omega for s in deepest for _, omega in _omega_by_group(s)), default=0.0)
     by_group = [
-        Bars(cases.title(record, summary), pen_of(record, summary.attack), rows)
+        Bars(cases.title(record, summary), pen_of(record, summary.attack), rows, full)
         for summary in deepest
         if len(rows := _omega_by_group(summary)) > 1
     ]

@@ -9,21 +9,26 @@ from vaeaudit.gate.wording import NORMS
 from vaeaudit.report.document import Facts, Section
 from vaeaudit.report.formatting import budget, format_of, number, with_interval
 from vaeaudit.report.sections import cases
-from vaeaudit.report.sections.findings import check_lines
+from vaeaudit.report.sections.causes import check_lines
 from vaeaudit.result.record import ModelInfo, Record
 
+_BRIEF_NOTES = 2
 
-def overview(record: Record) -> Section:
+
+def overview(record: Record, *, brief: bool = False) -> Section:
+    notes = record.data.notes + record.model.notes
+    if brief and len(notes) > _BRIEF_NOTES:
+        notes[1:] = [f"{len(notes) - 1} more notes are on the page."]
     rows = [
         ("Model", model_text(record.model)),
         ("Data", _data(record)),
         ("Budget", _budget(record)),
         ("Clean", _clean(record)),
         ("Checks", _check_tally(record)),
-        *(("Mended", line) for line in check_lines(record, "mended")),
-        *(("Note", note) for note in record.model.notes + record.data.notes),
+        *(("Mended", line) for line in check_lines(record, "mended") if not brief),
+        *(("Note", note) for note in notes),
     ]
-    return Section("What was audited", [Facts(rows)])
+    return Section("What was audited" * (not brief), [Facts(rows)])
 
 
 def model_text(model: ModelInfo) -> str:

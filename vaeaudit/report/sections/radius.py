@@ -5,7 +5,17 @@ import numpy as np
 from vaeaudit.catalog.registry import METRICS
 from vaeaudit.common.radius import radius_text
 from vaeaudit.gate.wording import NORMS
-from vaeaudit.report.document import Block, Chart, Charts, Line, Paragraph, Row, Section, Table
+from vaeaudit.report.document import (
+    Block,
+    Chart,
+    Charts,
+    Line,
+    Paragraph,
+    Row,
+    Section,
+    Table,
+    on_shared_axes,
+)
 from vaeaudit.report.pens import pen_of
 from vaeaudit.report.sections import cases
 from vaeaudit.result import Result
@@ -85,22 +95,21 @@ def _charts(record: Record) -> list[Chart]:
     for sweep in _sweeps(cases.budgeted(record)):
         on_anomalies = record.attack(sweep[0].attack).on_anomalies
         groups.setdefault((on_anomalies, sweep[0].k_a), []).append(sweep)
-    return [
-        Chart(
-            cases.joined(
-                "Anomalies detected" if concealing else METRICS[metric].label,
-                cases.setting(record, sweeps[0][0], radius=False),
-            ),
-            f"{NORMS[record.settings.norm]} radius",
-            meanings[metric],
-            lines,
-            log_x=radii[-1] > 8 * radii[0],
-            log_y=METRICS[metric].kind == "divergence",
-        )
-        for (concealing, _), sweeps in sorted(groups.items())
-        for metric in (["detected"] if concealing else meanings)
-        if (lines := [line for sweep in sweeps if (line := _line(record, sweep, metric))])
-    ]
+    panels: dict[str, list[Chart]] = {}
+    for (concealing, _), sweeps in sorted(groups.items()):
+        for metric in ["detected"] if concealing else meanings:
+            label = "Anomalies detected" if concealing else METRICS[metric].label
+            if lines := [line for sweep in sweeps if (line := _line(record, sweep, metric))]:
+                chart = Chart(
+                    cases.joined(label, cases.setting(record, sweeps[0][0], radius=False)),
+                    f"{NORMS[record.settings.norm]} radius",
+                    meanings[metric],
+                    lines,
+                    log_x=radii[-1] > 8 * radii[0],
+                    log_y=METRICS[metric].kind == "divergence",
+                )
+                panels.setdefault(label, []).append(chart)
+    return [chart for alike in panels.values() for chart in on_shared_axes(alike)]
 
 
 def _line(record: Record, sweep: list[Summary], metric: str) -> Line | None:
