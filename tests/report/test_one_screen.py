@@ -41,7 +41,11 @@ def test_the_default_attacks_fit_one_screen_with_their_main_figures(cli, tmp_pat
 
 def test_the_screen_keeps_the_attacks_on_the_alarm_and_every_radius(table_result):
     text = prose(terminal(table_result, verbose=False))
-    for part in ("conceal, radius 4: detection of anomalies went from", "radius 0.1 unsupervised"):
+    for part in (
+        "conceal, radius 4: detection of anomalies went from",
+        "radius 0.1 unsupervised",
+        "Detected Broken",
+    ):
         assert part in text
 
 
@@ -94,18 +98,23 @@ def test_one_cause_gets_one_message():
 @pytest.mark.parametrize(
     ("count", "settings", "expected"),
     [
-        (9, {}, "harden --model 'a b.pt' --data images --adapter m.py:M --radius 2 --out hardened"),
+        (
+            9,
+            {},
+            "harden --model 'a b.pt' --data images --adapter m.py:M --radius 8/255 --out hardened",
+        ),
         (0, {}, "run --model NEW_MODEL --adapter m.py:M --baseline here"),
         (
             0,
             {"checks": failing("batch")},
             "adapter check --model 'a b.pt' --adapter m.py:M --data images",
         ),
-        (9, {"checks": [failed_check()]}, "--radius 2 --steps 400"),
-        (9, {"data": {"generated": True}}, "--radius 2 --data DATA"),
+        (9, {"checks": [failed_check()]}, "--radius 8/255 --steps 400"),
+        (9, {"data": {"generated": True}}, "--radius 8/255 --data DATA"),
     ],
 )
 def test_the_next_command_follows_from_the_result(count, settings, expected):
-    command = "vaeaudit run --model 'a b.pt' --adapter m.py:M --radius 2 --policy gate.yaml"
-    line = next_step(with_record(breaking(count, **settings), command=command), "here").line
+    command = f"vaeaudit run --model 'a b.pt' --adapter m.py:M --radius {8 / 255} --policy p.yaml"
+    result = breaking(count, radius="8/255", **settings)
+    line = next_step(with_record(result, command=command), "here").line
     assert line.endswith(expected) and shlex.split(line)[0] == "vaeaudit"

@@ -99,7 +99,7 @@ def test_the_weakest_depth_is_named(hierarchical_result):
         assert f"does most harm at k_A {weakest}" in Page(render_page(result)).text
     rows = result.samples.query("attack == 'supervised' and k_a == 2")
     group = 1 + rows[["omega_group_0", "omega_group_1"]].mean().argmax()
-    assert f"moves group {group} from the top most" in Page(render_page(result)).text
+    assert f"moves group {group} most" in Page(render_page(result)).text
 
 
 def test_the_panels_of_depths_share_their_axes_and_name_the_noise(hierarchical_result):

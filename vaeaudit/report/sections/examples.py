@@ -173,7 +173,7 @@ def _changed_features(result: Result, index: int, row: pd.Series) -> Block:
             )
             for i in dict.fromkeys(given + ruined[:2])
         ]
-        return Table(["Feature", "Input", "Change, standardised", "Reconstruction"], rows)
+        return Table(["Feature", "Input", "Scaled change", "Reconstruction"], rows)
     time, clean, pen = (
         np.arange(before[0].size),
         INPUTS["reference"],

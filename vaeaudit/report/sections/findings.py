@@ -105,7 +105,7 @@ def _weakest_depth(result: Result, shown: list[Summary]) -> str:
     omegas = np.nan_to_num(np.array(worst.omega_groups, dtype=float))
     if len(omegas) > 1 and omegas.any():
         group, share = 1 + omegas.argmax(), percent(omegas.max() / omegas.sum())
-        parts.append(f"{worst.attack} moves group {group} from the top most ({share} of its Ω)")
+        parts.append(f"{worst.attack} moves group {group} most ({share} of its Ω)")
     return f"Weakest depth: {'; '.join(parts)}." if parts else ""
 
 

@@ -18,17 +18,25 @@ def at_a_glance(result: Result) -> Section:
     shown, _ = cases.by_inputs(record, cases.attacks(record) or cases.budgeted(record))
     if not shown:
         return Section("", [])
-    legend = Paragraph(f"{damage.legend(record)} The page and --verbose have more.", aside=True)
-    blocks = [_table(result, shown), legend, *cases.footnote(record, shown), *_alarm(result)]
-    return Section("", blocks)
-
-
-def _table(result: Result, shown: list[Summary]) -> Table:
-    """Return, at each setting, a row for each attack and one for noise."""
-    record = result.record
     own = [name for summary in shown for name in damage.likenesses(record, [summary])]
     metrics = [*cases.code_figures(record, shown[0]), *dict.fromkeys(own)]
     metrics += [name for name in cases.main_metrics(record, shown, "attack") if name not in metrics]
+    legend, alarm = damage.legend(record), []
+    before = cases.mean_of(shown[0], "detected_before")
+    if before is not None and len(cases.by_setting(shown)) > 1:
+        # A list of every setting would be longer than a column.
+        metrics.append("detected")
+        legend += f" The alarm rings on {percent(before)} of clean inputs."
+    else:
+        alarm = _alarm(result)
+    small_print = Paragraph(f"{legend} The page and --verbose have more.", aside=True)
+    table = _table(result, shown, metrics)
+    return Section("", [table, small_print, *cases.footnote(record, shown), *alarm])
+
+
+def _table(result: Result, shown: list[Summary], metrics: list[str]) -> Table:
+    """Return, at each setting, a row for each attack and one for noise."""
+    record = result.record
 
     def rows_of(label: str, summary: Summary, *, intervals: bool) -> list[Row]:
         hit = broken(result, summary)
@@ -62,9 +70,9 @@ def _alarm(result: Result) -> list[Block]:
     shown, _ = cases.by_inputs(record, cases.worst_settings(result))
     if not (shown := [summary for summary in shown if summary.auroc]):
         return []
-    named = [(cases.title(record, summary), summary) for summary in shown]
+    named = [(summary.attack, summary) for summary in shown]
     if control := result.control(shown[0]):
-        named.append((cases.joined(cases.CONTROL, cases.setting(record, control)), control))
+        named.append((cases.CONTROL, control))
     aurocs = (f"{name} {similarity(s.auroc.mean)}" for name, s in named if s.auroc)
     rows = [("AUROC", "; ".join(aurocs))]
     if (before := cases.mean_of(shown[0], "detected_before")) is not None:

@@ -3,6 +3,7 @@
 import shlex
 
 from vaeaudit.catalog.command import flag_of
+from vaeaudit.common.radius import radius_text
 from vaeaudit.report.document import Command
 from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.findings import breach
@@ -49,6 +50,8 @@ def _flags(record: Record) -> Flags:
             values = flags[word] = []
         else:
             values.append(word)
+    if "--radius" in flags:
+        flags["--radius"] = [",".join(map(radius_text, record.settings.radius))]
     # The command spells out all that its config file held.
     return {f: v for f, v in flags.items() if f not in ("--config", "--policy", "--baseline")}
 
