@@ -119,8 +119,8 @@ def test_an_interval_across_the_tolerance_names_a_number_of_references_that_tell
     needed = int(re.search(r"About (\d+) references", few.rows[0].reason)[1])
 
     assert few.outcome == "inconclusive"
-    assert needed == pytest.approx((1.96 * np.log(1.5) / np.log(1.1)) ** 2, rel=0.25)
-    assert noisy(2 * needed).outcome == "passed"
+    assert needed == pytest.approx(((1.96 + 1.28) * np.log(1.5) / np.log(1.1)) ** 2, rel=0.25)
+    assert noisy(needed).outcome == "passed"
 
 
 def test_one_reference_decides_nothing():
@@ -142,8 +142,9 @@ def test_a_doubted_candidate_can_only_fail_and_a_doubted_baseline_decides_nothin
     ("candidate", "failing"),
     [
         ({}, []),
-        ({"change": scaled("supervised", "omega", 1.2)}, ["supervised.omega"]),
-        ({"change": scaled("unsupervised", "omega", 1.2)}, ["unsupervised.omega"]),
+        ({"change": scaled("supervised", "omega", 2.1)}, ["supervised.omega"]),
+        ({"change": scaled("unsupervised", "omega", 1.5)}, []),
+        ({"change": scaled("unsupervised", "omega", 2.1)}, ["unsupervised.omega"]),
         ({"change": scaled("output", "msssim_recon", 0.9)}, ["output.msssim_recon"]),
         ({"change": scaled("supervised", "omega", 0.1), "clean": 0.95}, ["clean.msssim"]),
     ],

@@ -37,6 +37,12 @@ def test_the_default_attacks_fit_one_screen_with_their_main_figures(cli, tmp_pat
     for part in ("Fooled", "Alarms supervised", "AUROC supervised", "vaeaudit harden --model"):
         assert part in prose(run.stdout)
     assert "ROC curve" not in run.stdout
+    assert "ROC curve" in cli("report", tmp_path / "out", "--verbose").stdout
+
+
+def test_a_replay_calls_for_an_audit():
+    replayed = with_record(breaking(9, checks=failing("replay")), replay_of="old.pt")
+    assert next_step(replayed).line == "vaeaudit run --model model.pt --data images"
 
 
 def test_the_screen_keeps_the_attacks_on_the_alarm_and_every_radius(table_result):

@@ -10,6 +10,9 @@ def report(
     result: Annotated[Path, Argument(help="The result folder of a run.")],
     html: Annotated[Path | None, Option(help="Write the page to this file.")] = None,
     markdown: Annotated[Path | None, Option(help="Write the figures as Markdown.")] = None,
+    verbose: Annotated[
+        bool, Option("--verbose", help="Print every table, not one screen.")
+    ] = False,
 ) -> None:
     """Print a stored result again, or export it."""
     from vaeaudit.report.markdown import result_markdown
@@ -25,4 +28,4 @@ def report(
     if markdown:
         MARKDOWN.write(markdown, result_markdown(stored))
     if not html and not markdown:
-        print_report(stored)
+        print_report(stored, verbose=verbose)

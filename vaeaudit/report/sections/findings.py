@@ -37,6 +37,7 @@ def warnings(record: Record, *, brief: bool = False) -> list[Block]:
     banners: list[Block] = []
     if not record.conclusive:
         title = "Inconclusive: a check failed, so the damage may be greater than shown"
+        title = title if record.replay_of is None else "A replay, and no audit of this model"
         banners.append(Banner(title, check_lines(record, "failed"), "doubt"))
     if record.data.generated:
         title = "The inputs are samples from the model's prior"
@@ -63,7 +64,12 @@ def conclusion(result: Result, *, gated: bool = False, brief: bool = False) -> l
     lines += filter(None, [_weakest_depth(result, shown), defence.sentence(record)])
     small_print = [Paragraph(rule(record), aside=True)] * (not brief)
     found = breach(result)
-    if not record.conclusive:
+    if record.replay_of is not None:
+        lines.append("Nobody attacked this model, so an audit may find far more.")
+        found = found or _breach(result, sought)
+        title = f"The inputs transfer: {found.text}" if found else "These inputs did not transfer"
+        banner = Banner(title, lines, "bad" if found else "doubt", lead)
+    elif not record.conclusive:
         title = f", and already fooled: {found.text}" if found else ": the audit itself fell short"
         banner = Banner(f"Inconclusive{title}", lines, "bad" if found else "doubt", lead)
     elif found:

@@ -21,9 +21,11 @@ def next_step(result: Result, folder: str = "RESULT") -> Command:
     flags = _flags(record)
     loading = {"--model", "--adapter", *map(flag_of, record.model.options)}
     model = {flag: values for flag, values in flags.items() if flag in loading}
+    data = {"--data": flags["--data"]} if "--data" in flags else {}
+    if record.replay_of is not None:
+        return _command("audit this model", "run", model | data)
     if failed := {check.name for check in record.failed_checks}:
         if failed != {"convergence"}:
-            data = {"--data": flags["--data"]} if "--data" in flags else {}
             return _command("find the fault", "adapter check", model | data)
         flags.pop("--no-refine", None)
         steps = {"--steps": [str(_MORE_STEPS * record.settings.steps)]}
