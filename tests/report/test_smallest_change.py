@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import vaeaudit
+from tests.gate.made import with_record
 from tests.models import LinearVAE
 from tests.report.reading import both_reports
 from vaeaudit.auditing.summary import summarise
@@ -76,6 +77,13 @@ def test_the_cap_stays_out_of_the_sweep_but_a_change_within_the_budget_counts():
     assert (
         "Broken within radius 0.01 0.02 unsupervised 0 of 8 0 of 8 noise" in both_reports(held)[1]
     )
+
+
+def test_an_input_that_did_not_transfer_has_not_held_up_to_the_cap(found):
+    replayed = with_record(needing(found, [1, 2, *[99] * 6]), replay_of="other.pt")
+    for text in every_report(replayed):
+        assert "2 of 8 by the smallest changes for the other model" in text
+        assert "the cap" not in text
 
 
 def test_anomalies_that_never_raised_the_alarm_are_counted():

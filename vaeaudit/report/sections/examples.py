@@ -92,7 +92,7 @@ def _example(result: Result, rank: str, index: int) -> Example:
         for metric in [code_metrics(record).moved, *likenesses, "anomaly_rise"]
         if pd.notna(row.get(metric))
     ]
-    if record.attack(row["attack"]).minimises:
+    if record.attack(row["attack"]).minimises and record.replay_of is None:
         found = f"change {number(row['distance'])}" if row["broken"] else "held up to the cap"
         figures.insert(0, found)
     if pd.notna(row.get("detected")):

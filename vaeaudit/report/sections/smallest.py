@@ -31,7 +31,7 @@ def smallest_change(result: Result, *, brief: bool) -> Section:
     for summary in (shown := cases.minimisers(record)):
         name = cases.marked(cases.attack_name(record, summary), record, summary)
         blocks += [Heading(name, record.attack(summary.attack).aim), Facts(facts(result, summary))]
-    if shown and not brief:
+    if shown and not brief and record.replay_of is None:
         meaning = (
             "Each change is the smallest that was found, and a smaller one may exist. An input "
             "that held counts as above the cap in every figure."
@@ -42,6 +42,8 @@ def smallest_change(result: Result, *, brief: bool) -> Section:
 
 def facts(result: Result, summary: Summary) -> list[tuple[str, str]]:
     changes, record = smallest_changes(result, summary), result.record
+    if record.replay_of is not None:
+        return [(_outcome(record, summary).capitalize(), _transferred(result, summary))]
     held, figure = int(np.isinf(changes).sum()), summary.figures.get("distance")
     ordered = np.sort(changes[np.isfinite(changes)])
     counts = sorted({int(np.ceil(share * len(ordered))) for share in _SHARES} - {0})
@@ -91,6 +93,8 @@ def headline(result: Result, summary: Summary) -> str:
 
 
 def sentence(result: Result, summary: Summary) -> str:
+    if result.record.replay_of is not None:
+        return f"{cases.attack_name(result.record, summary)}: {_transferred(result, summary)}."
     changes = smallest_changes(result, summary)
     text = (
         f"{cases.attack_name(result.record, summary)}: the median smallest change is "
@@ -115,6 +119,12 @@ def curve(result: Result, summary: Summary) -> Chart:
     line = Line(name, pen_of(record, summary.attack), x.repeat(2)[1:], y.repeat(2)[:-1])
     title, across = f"Share {outcome} against radius", f"{NORMS[summary.norm]} radius"
     return Chart(title, across, f"share of all {len(changes)}", [line], y_span=(0, 1))
+
+
+def _transferred(result: Result, summary: Summary) -> str:
+    """A replay tries one change of each input, which says nothing of those up to the cap."""
+    hit = broken(result, summary)
+    return f"{hit.sum()} of {len(hit)} by the smallest changes for the other model"
 
 
 def _outcome(record: Record, summary: Summary) -> str:
