@@ -76,7 +76,7 @@ def program(folder):
 def printed(program):
     return program(
         "run --model vaeaudit/demo/model.safetensors --data vaeaudit/demo/images.npz "
-        "--attack brighten --references 4 --no-anomaly --out result"
+        "--attack brighten --references 4 --no-anomaly --verbose --out result"
     )
 
 

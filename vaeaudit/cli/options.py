@@ -112,6 +112,7 @@ class RunOptions(Settings, VerdictOptions, InputOptions):
     out: Annotated[
         Path | None, Option(OUTPUT, "DIR", f"The result folder. Default: a new one in {RESULTS}/.")
     ] = None
+    verbose: Annotated[bool, Option(OUTPUT, "", "Print every table, not one screen.")] = False
     time_limit: Annotated[
         Number | None, Option(OUTPUT, "SECONDS", "Stop after so long; the same command goes on.")
     ] = None

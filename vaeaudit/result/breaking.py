@@ -13,15 +13,15 @@ def limit_of(record: Record) -> float:
     return record.settings.broken_at or default_limit(images=record.is_image)
 
 
+def limit_text(record: Record) -> str:
+    measure = "an MS-SSIM below" if record.is_image else "a standardised RMSE above"
+    return f"{measure} {limit_of(record):g}"
+
+
 def rule(record: Record) -> str:
-    limit = (
-        f"an MS-SSIM below {limit_of(record):g}"
-        if record.is_image
-        else f"a standardised RMSE above {limit_of(record):g}"
-    )
     text = (
         f"A reference is a clean input to attack. It counts as broken if its reconstruction under "
-        f"attack has {limit} against its clean one."
+        f"attack has {limit_text(record)} against its clean one."
     )
     attacks = [attack for attack in record.attacks.values() if not attack.is_control]
     for attack in sorted(attacks, key=lambda attack: attack.order):
@@ -44,6 +44,18 @@ def broken(result: Result, case: Case, judged_as: Case | None = None) -> pd.Seri
     listed = np.unique(references)
     hit = broken_rows(rows, attack, limit_of(result.record)).to_numpy()
     return pd.Series(np.isin(listed, references[hit]), listed)
+
+
+def smallest_changes(result: Result, case: Case) -> pd.Series:
+    """Return, by reference, the change that an attack which minimises needed, or else infinity."""
+    rows = result.rows(case)
+    hit = broken_rows(rows, result.record.attack(case.attack), limit_of(result.record))
+    return rows["distance"].where(hit, np.inf).groupby(rows["reference"]).min()
+
+
+def broken_within(result: Result, case: Case, radius: float) -> pd.Series:
+    """Return `broken` for an attack that minimises, had it been given only `radius`."""
+    return (smallest_changes(result, case) <= radius)[broken(result, case).index]
 
 
 def harm(result: Result, summary: Summary) -> tuple[float, ...]:

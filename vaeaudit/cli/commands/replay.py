@@ -13,7 +13,7 @@ from vaeaudit.cli.options import RESULTS, InputOptions, RunOptions
 from vaeaudit.errors import InputError
 from vaeaudit.result import load_result
 
-_OFFERED = (*InputOptions.model_fields, "anomalies", *sorted(REPLAY_SETTINGS), "out")
+_OFFERED = (*InputOptions.model_fields, "anomalies", *sorted(REPLAY_SETTINGS), "out", "verbose")
 
 
 def replay(

@@ -13,6 +13,9 @@ def report(
     images: Annotated[
         Path | None, Option(metavar="DIR", help="Write inputs and reconstructions as PNG files.")
     ] = None,
+    verbose: Annotated[
+        bool, Option("--verbose", help="Print every table, not one screen.")
+    ] = False,
 ) -> None:
     """Print a stored result again, or export it."""
     from vaeaudit.report.images import require_exportable, write_images
@@ -33,4 +36,4 @@ def report(
     if images:
         write_images(stored, images)
     if not (html or markdown or images):
-        print_report(stored)
+        print_report(stored, verbose=verbose)

@@ -33,7 +33,7 @@ def run(options: RunOptions) -> Exit:
     return _audit(options)
 
 
-def demo(options: Annotated[RunOptions, "out", "device"]) -> Exit:
+def demo(options: Annotated[RunOptions, "out", "device", "verbose"]) -> Exit:
     """Audit a bundled VAE on Fashion-MNIST, offline."""
     bundled = {"model": _short(MODEL), "data": _short(IMAGES)}
     return _audit(options.model_copy(update=bundled), "vaeaudit demo")
@@ -142,7 +142,7 @@ def _presented(
         write_page(Verdict((), (str(refusal),)))
         raise
     write_page(verdict)
-    print_report(result, gated=verdict is not None)
+    print_report(result, gated=verdict is not None, verbose=chosen.verbose, folder=folder)
     if verdict:
         return deliver(verdict, result, baselines, chosen)
     if chosen.markdown:

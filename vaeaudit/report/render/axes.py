@@ -59,8 +59,9 @@ class Axis:
 def axes_of(chart: Chart, *, bands: bool) -> tuple[Axis, Axis]:
     """Return the horizontal and the vertical axis. `bands` makes room for the intervals."""
     edges = [edge for line in chart.lines if bands and line.band for edge in line.band]
+    edges.append(np.array(chart.y_span))
     return (
-        Axis.over([line.x for line in chart.lines], log=chart.log_x),
+        Axis.over([*(line.x for line in chart.lines), np.array(chart.x_span)], log=chart.log_x),
         Axis.over([line.y for line in chart.lines] + edges, log=chart.log_y),
     )
 
@@ -68,6 +69,6 @@ def axes_of(chart: Chart, *, bands: bool) -> tuple[Axis, Axis]:
 def tick_text(value: float) -> str:
     """Write a round value without trailing zeros."""
     if value == 0 or 1e-3 <= abs(value) < 1e5:
-        return f"{value + 0:,.6g}"
-    digits, exponent = f"{value:.4e}".split("e")
-    return f"{float(digits):g}e{int(exponent)}"
+        return f"{value + 0:,.9g}"
+    digits, exponent = f"{value:.8e}".split("e")
+    return f"{float(digits):.9g}e{int(exponent)}"

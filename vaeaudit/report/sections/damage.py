@@ -7,6 +7,7 @@ from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.tables import MEDIAN, estimate_of, figure_rows, value_text
 from vaeaudit.result import Result
 from vaeaudit.result.applicable import code_metrics, has_posterior
+from vaeaudit.result.breaking import limit_text
 from vaeaudit.result.record import Record, Summary
 
 #: A mean Ω above this, or this many times its median, says little without other figures.
@@ -19,7 +20,7 @@ _OMEGA_MEDIAN = f"omega{MEDIAN}"
 def damage(result: Result) -> Section:
     record = result.record
     # What an attack on anomalies does is told by the detector's figures.
-    shown, _ = cases.by_inputs(record, cases.attacks(record) or record.summaries)
+    shown, _ = cases.by_inputs(record, cases.attacks(record) or cases.budgeted(record))
     if not shown:
         return Section("", [])
     blocks: list[Block] = []
@@ -31,23 +32,22 @@ def damage(result: Result) -> Section:
             blocks.append(_one_setting(result, sweep[0]))
         else:
             blocks.append(Heading(cases.attack_name(record, sweep[0]), aim))
-            metrics = [*_likenesses(record, sweep), *cases.code_figures(record, sweep[0])]
+            metrics = [*likenesses(record, sweep), *cases.code_figures(record, sweep[0])]
             blocks.append(_sweep(result, sweep, metrics + _others(record, sweep, metrics)))
             if _omega_misleads(sweep):
                 metrics = [_OMEGA_MEDIAN, "omega_per_dim", "mean_shift", "omega_8bit"]
                 blocks.append(_sweep(result, sweep, _measured(metrics, sweep)))
     blocks.append(Paragraph(_how_to_read(record, shown), aside=True))
-    if any(map(record.doubts, shown)):
-        blocks.append(Paragraph(cases.DOUBTED_MEANS, aside=True))
+    blocks += cases.footnote(record, shown)
     return Section("Damage", blocks)
 
 
 def _one_setting(result: Result, summary: Summary) -> Table:
     metrics = cases.code_figures(result.record, summary)
     if _omega_misleads([summary]):
-        metrics += [_OMEGA_MEDIAN, "omega_per_dim", "mean_shift"]
+        metrics += [_OMEGA_MEDIAN, "omega_per_dim", *({"mean_shift"} - set(metrics))]
     metrics += _measured(["omega_8bit", code_metrics(result.record).to_target], [summary])
-    metrics += _likenesses(result.record, [summary])
+    metrics += likenesses(result.record, [summary])
     control, others = result.control(summary), _others(result.record, [summary], metrics)
     rows = [
         Row(
@@ -77,12 +77,17 @@ def _sweep(result: Result, sweep: list[Summary], metrics: list[str]) -> Table:
             for metric in metrics
         ]
         rows += [*figure_rows(label, summary, metrics), Row([cases.CONTROL, *beside], aside=True)]
-    titles = {name: _label(name).replace(" ", "\n", 1) for name in _likenesses(record, sweep)}
-    titles[f"{record.likeness}_recon_full"] = "recon with\nall groups"
-    return Table(["", *(titles.get(name, _label(name)) for name in metrics)], rows)
+    return Table(["", *map(column_title, metrics)], rows)
 
 
-def _likenesses(record: Record, sweep: list[Summary]) -> list[str]:
+def column_title(metric: str) -> str:
+    """Return the label on two lines, which keeps its column narrow."""
+    if metric.endswith("_recon_full"):
+        return "recon with\nall groups"
+    return _label(metric) if metric.startswith("omega") else _label(metric).replace(" ", "\n", 1)
+
+
+def likenesses(record: Record, sweep: list[Summary]) -> list[str]:
     kinds = ["input", "recon"]
     if sweep[0].k_a < len(record.model.latents):
         kinds.append("recon_full")
@@ -122,17 +127,26 @@ def _label(metric: str) -> str:
     return "Ω, median" if metric == _OMEGA_MEDIAN else METRICS[metric].label
 
 
+def legend(record: Record) -> str:
+    """Return the least that the columns need."""
+    moved = METRICS[code_metrics(record).moved].label
+    same = "MS-SSIM is 1" if record.is_image else "RMSE is 0"
+    return (
+        f"{moved} is how far the code moved. {same} where input or reconstruction is unchanged. "
+        f"A reconstruction is broken at {limit_text(record)}."
+    )
+
+
 def _how_to_read(record: Record, shown: list[Summary]) -> str:
     measure = (
         "MS-SSIM is 1 for identical images"
         if record.is_image
         else "RMSE is in standardised units and is 0 for identical inputs"
     )
-    text = (
-        "Ω is how far the latent code moved (symmetric KL, 0 before an attack)."
-        if has_posterior(record)
-        else "Mean shift is how far the latent code moved, in units of the clean codes' spread."
-    )
+    text = "Ω is how far the latent code moved (symmetric KL, 0 before an attack)."
+    if code_metrics(record).moved != "omega":
+        text = "Mean shift is how far the latent code moved, in units of the clean codes' spread."
+        text += " The attacks climbed it, and not Ω, the symmetric KL." * has_posterior(record)
     text += (
         f" {measure}: 'input' compares the attacked input with the clean one, and 'recon' their "
         "reconstructions."

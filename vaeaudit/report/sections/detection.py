@@ -29,9 +29,11 @@ def detection(result: Result, *, brief: bool) -> Section:
     record = result.record
     if record.detector is None:
         return Section("", [])
-    shown = cases.attacks(record) or record.summaries
+    shown = cases.attacks(record) or cases.budgeted(record)
     ordinary, concealing = cases.by_inputs(record, shown)
     blocks: list[Block] = [Facts(detector_facts(record.detector))]
+    if not shown:
+        return Section("Anomaly detection", blocks)
     if ordinary:
         blocks.append(_table(result, ordinary, code_metrics(record).undetected))
     for attack, sweep in cases.by_attack(concealing).items():
@@ -43,9 +45,8 @@ def detection(result: Result, *, brief: bool) -> Section:
         "Where noise is detected as often as an attack, the detector may be seeing only noise."
     )
     blocks.append(Paragraph(meaning, aside=True))
-    if any(map(record.doubts, shown)):
-        blocks.append(Paragraph(cases.DOUBTED_MEANS, aside=True))
-    return Section("Anomaly detection", blocks + _curves(result, brief=brief))
+    blocks += _curves(result, brief=brief)
+    return Section("Anomaly detection", blocks + cases.footnote(record, shown))
 
 
 def _curves(result: Result, *, brief: bool) -> list[Block]:
@@ -61,7 +62,7 @@ def _curves(result: Result, *, brief: bool) -> list[Block]:
 
 def detector_facts(detector: DetectorInfo) -> list[tuple[str, str]]:
     skipped = detector.score.removeprefix("skip-")
-    score = _SCORES.get(detector.score, f"−L^{{>{skipped}}} in nats")
+    score = _SCORES.get(detector.score, f"−L(>{skipped}) in nats")
     if detector.score not in ("reconstruction", "adapter"):
         score += f", from {counted(detector.samples, 'sample')}"
     clean = counted(detector.calibration, "clean input")

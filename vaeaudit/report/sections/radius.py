@@ -3,8 +3,19 @@
 import numpy as np
 
 from vaeaudit.catalog.registry import METRICS
-from vaeaudit.gate.wording import NORMS, precise
-from vaeaudit.report.document import Block, Chart, Charts, Line, Paragraph, Row, Section, Table
+from vaeaudit.common.radius import radius_text
+from vaeaudit.gate.wording import NORMS
+from vaeaudit.report.document import (
+    Block,
+    Chart,
+    Charts,
+    Line,
+    Paragraph,
+    Row,
+    Section,
+    Table,
+    on_shared_axes,
+)
 from vaeaudit.report.pens import pen_of
 from vaeaudit.report.sections import cases
 from vaeaudit.result import Result
@@ -19,11 +30,11 @@ def against_radius(result: Result, *, brief: bool) -> Section:
     radii = cases.radii(record)
     if len(radii) < 2:
         return Section("", [])
-    attacks = [(record.attack(summary.attack), summary) for summary in record.summaries]
+    attacks = [(record.attack(summary.attack), summary) for summary in cases.budgeted(record)]
     evading = {(attack.control, s.k_a): s for attack, s in attacks if attack.evades_alarm}
     rows = []
     for sweep in sorted(
-        _sweeps(record.summaries), key=lambda s: record.attack(s[0].attack).on_anomalies
+        _sweeps(cases.budgeted(record)), key=lambda s: record.attack(s[0].attack).on_anomalies
     ):
         rules: dict[str, Summary | None] = {"": None}
         if evader := evading.get((sweep[0].attack, sweep[0].k_a)):
@@ -33,10 +44,10 @@ def against_radius(result: Result, *, brief: bool) -> Section:
             counts = [f"{(smallest <= r).sum()} of {len(smallest)}" for r in radii]
             rows.append(Row([cases.joined(_name(record, sweep), condition), *counts]))
     blocks: list[Block] = [] if brief else [Charts(_charts(record))]
-    blocks.append(Table(["Broken within radius", *map(precise, radii)], rows))
+    blocks.append(Table(["Broken within radius", *map(radius_text, radii)], rows))
     if brief:
         blocks.append(Paragraph("The page gives the smallest radius for each input.", aside=True))
-    return Section("Damage against radius", blocks)
+    return Section("Damage against radius", blocks + cases.footnote(record, cases.budgeted(record)))
 
 
 def smallest_by_input(result: Result) -> Table | None:
@@ -46,10 +57,10 @@ def smallest_by_input(result: Result) -> Table | None:
     if len(cases.radii(record)) < 2 or not sweeps:
         return None
     columns = [smallest_radii(result, sweep) for sweep in sweeps]
-    beyond = f"> {precise(cases.radii(record)[-1])}"
+    beyond = f"> {radius_text(cases.radii(record)[-1])}"
 
     def cell(radius: float | None) -> str:
-        return "" if radius is None else beyond if np.isnan(radius) else precise(radius)
+        return "" if radius is None else beyond if np.isnan(radius) else radius_text(radius)
 
     rows = [
         Row([record.inputs[index].name, *(cell(column.get(index)) for column in columns)])
@@ -81,25 +92,24 @@ def _charts(record: Record) -> list[Chart]:
         "detected": "share that raises the alarm",
     }
     groups: dict[tuple[bool, int], list[list[Summary]]] = {}
-    for sweep in _sweeps(record.summaries):
+    for sweep in _sweeps(cases.budgeted(record)):
         on_anomalies = record.attack(sweep[0].attack).on_anomalies
         groups.setdefault((on_anomalies, sweep[0].k_a), []).append(sweep)
-    return [
-        Chart(
-            cases.joined(
-                "Anomalies detected" if concealing else METRICS[metric].label,
-                cases.setting(record, sweeps[0][0], radius=False),
-            ),
-            f"{NORMS[record.settings.norm]} radius",
-            meanings[metric],
-            lines,
-            log_x=radii[-1] > 8 * radii[0],
-            log_y=METRICS[metric].kind == "divergence",
-        )
-        for (concealing, _), sweeps in sorted(groups.items())
-        for metric in (["detected"] if concealing else meanings)
-        if (lines := [line for sweep in sweeps if (line := _line(record, sweep, metric))])
-    ]
+    panels: dict[str, list[Chart]] = {}
+    for (concealing, _), sweeps in sorted(groups.items()):
+        for metric in ["detected"] if concealing else meanings:
+            label = "Anomalies detected" if concealing else METRICS[metric].label
+            if lines := [line for sweep in sweeps if (line := _line(record, sweep, metric))]:
+                chart = Chart(
+                    cases.joined(label, cases.setting(record, sweeps[0][0], radius=False)),
+                    f"{NORMS[record.settings.norm]} radius",
+                    meanings[metric],
+                    lines,
+                    log_x=radii[-1] > 8 * radii[0],
+                    log_y=METRICS[metric].kind == "divergence",
+                )
+                panels.setdefault(label, []).append(chart)
+    return [chart for alike in panels.values() for chart in on_shared_axes(alike)]
 
 
 def _line(record: Record, sweep: list[Summary], metric: str) -> Line | None:
