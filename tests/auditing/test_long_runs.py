@@ -169,7 +169,7 @@ def test_a_kill_while_the_files_are_moved_ends_in_a_whole_result(
 
 
 @pytest.mark.parametrize(
-    "step", [(run_command, "_present"), (run_command, "deliver"), (Store, "discard")]
+    "step", [(run_command, "present"), (run_command, "deliver"), (Store, "discard")]
 )
 def test_a_stop_after_report_json_ends_in_page_and_verdict(cli, tmp_path, monkeypatch, step):
     def stop(*_, **__):
@@ -184,12 +184,24 @@ def test_a_stop_after_report_json_ends_in_page_and_verdict(cli, tmp_path, monkey
         patch.setattr(*step, stop)
         assert cli(*command).exit_code == 3
 
-    assert cli(*command, "--time-limit", 1e-9).exit_code == 1
+    again = cli(*command, "--time-limit", 1e-9)
 
+    assert again.exit_code == 1 and "reused the saved work" in again.stderr
     (folder,) = tmp_path.glob("vaeaudit-results/*")
     assert "Gate failed" in (folder / "report.html").read_text(encoding="utf-8")
     assert "<failure" in (tmp_path / "gate.xml").read_text(encoding="utf-8")
     assert not list(folder.glob(".*"))
+
+
+def test_only_a_resumed_run_says_that_it_reused_work(cli, tmp_path, monkeypatch):
+    np.save(tmp_path / "data.npy", LinearVAE().data(60))
+    monkeypatch.chdir(tmp_path)
+    command = ["run", "--model", "none", "--adapter", f"{__file__}:Slow", "--data", "data.npy"]
+    command += ["--references", 3, "--attack", "output", "--no-anomaly"]
+
+    assert cli(*command, "--time-limit", 1e-9).exit_code == 3
+    assert "reused the saved work" in cli(*command).stderr
+    assert "reused" not in cli(*command).stderr
 
 
 def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):

@@ -86,8 +86,10 @@ def test_a_tolerance_gates_the_attack_that_names_it_or_else_all(installed, main_
 
 @pytest.mark.parametrize("folder", ["gate", "report", "result"])
 def test_no_attack_is_named(folder):
-    # Reports also use "noise" and "output" as plain words.
-    names = re.compile("|".join(rf"\b{name}\b" for name in ATTACKS.keys() - {"noise", "output"}))
+    # Reports also use these as plain words, the last two only outside quotes.
+    words = {"noise", "output", "breaking", "hiding"}
+    plain = (rf"\b{name}\b" for name in ATTACKS.keys() - words)
+    names = re.compile("|".join([*plain, '"breaking"', '"hiding"']))
     files = (Path(vaeaudit.__file__).parent / folder).rglob("*")
     sources = [file for file in files if file.suffix in (".py", ".html", ".css")]
 

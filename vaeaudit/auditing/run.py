@@ -149,6 +149,11 @@ class Job:
                     stop.add_note(f"The same command goes on with the work in {store.folder}.")
                     raise
 
+    @property
+    def resumed(self) -> bool:
+        """Whether `run` took up the work of an earlier attempt."""
+        return bool(self._saved_in and self._saved_in.resumed)
+
     def finish(self) -> None:
         """Drop the saved work, once all that is made from the result has been written."""
         if self._saved_in:

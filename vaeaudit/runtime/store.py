@@ -36,6 +36,8 @@ class Store:
         self.folder = folder
         #: The whole result, if an earlier attempt was stopped after saving it.
         self.result: Result | None = None
+        #: An earlier attempt left work that is used.
+        self.resumed = False
         self.audit_id = _audit_id(fingerprint)
         self._fingerprint = fingerprint
         self._work = folder / UNFINISHED
@@ -45,7 +47,7 @@ class Store:
         """Take over what earlier attempts left, as far as it is whole and of the same audit."""
         with suppress(InputError):
             if (result := load_result(self.folder)).record.audit_id == self.audit_id:
-                self.result = result
+                self.result, self.resumed = result, True
                 return
         require_free(self.folder, AUDIT_FILES)
         if self._pieces():
@@ -59,6 +61,7 @@ class Store:
                 self._count += 1
             else:
                 piece.unlink()
+        self.resumed = self._count > 0
         sealed = {"id": self.audit_id, "of": self._fingerprint}
         self._write(_FINGERPRINT, json.dumps(sealed).encode())
 

@@ -81,6 +81,8 @@ def _audit(chosen: RunOptions, command: str | None = None) -> Exit:
         result, folder = job.run(adapter)
     if result is None or folder is None:
         return Exit.DONE
+    if job.resumed:
+        print("This run reused the saved work of an earlier attempt.", file=sys.stderr)
     code = present(result, folder, chosen, policy, baselines)
     job.finish()
     return code
