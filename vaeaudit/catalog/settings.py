@@ -150,6 +150,10 @@ class ScoreSettings(DataSettings):
     anomaly_samples: Annotated[
         Count | None, Option(DETECTOR, "N", "Posterior samples a score. Default: by model size.")
     ] = None
+    screening: Annotated[
+        bool | None,
+        Option(DETECTOR, "", "Fewer samples far from the threshold. Off with --anomaly-samples."),
+    ] = None
     calibration: Annotated[
         Annotated[int, Field(ge=0, le=MAX_INPUTS)] | None,
         _OfInputs(DETECTOR, "N", "Inputs that set the threshold. Default: by model size."),
@@ -167,6 +171,10 @@ class ScoreSettings(DataSettings):
     precision: Annotated[
         Literal["auto", "float32"], Option(MACHINE, "NAME", "auto uses bfloat16 where harmless.")
     ] = "auto"
+
+    @property
+    def screens(self) -> bool:
+        return self.anomaly_samples is None if self.screening is None else self.screening
 
     @model_validator(mode="after")
     def _threshold_names_its_score(self) -> Self:

@@ -68,7 +68,7 @@ def _flag(kind: type[Options], name: str) -> inspect.Parameter:
     text += f" Default: {default}." if default else ""
     # The fields read lists and fractions themselves, for flags and for YAML alike.
     taken: Any = list[int] if int in parts and not _is_list(kind, name) else list[str]
-    if field.annotation is bool:
+    if _is_switch(kind, name):
         taken, flag = bool, f"{flag}/--no-{flag[2:]}"
     shown = typer.Option(flag, help=text, metavar=option.metavar, rich_help_panel=option.group)
     hint = Annotated[taken | None, shown]
@@ -79,6 +79,10 @@ def _parts(annotation: Any) -> list[Any]:
     """Return every type and literal value that `annotation` is made of."""
     inner = (part for argument in get_args(annotation) for part in _parts(argument))
     return [get_origin(annotation) or annotation, *inner]
+
+
+def _is_switch(kind: type[Options], name: str) -> bool:
+    return kind.model_fields[name].annotation in (bool, bool | None)
 
 
 def _is_list(kind: type[Options], name: str) -> bool:
@@ -95,7 +99,7 @@ def _one(kind: type[Options], name: str, values: Any) -> Any:
 
 
 def _read_config(kind: type[Options], path: Path) -> dict[str, Any]:
-    negations = {f"no_{n}" for n, field in kind.model_fields.items() if field.annotation is bool}
+    negations = {f"no_{n}" for n in kind.model_fields if _is_switch(kind, n)}
     given: dict[str, Any] = {}
     for key, value in read_yaml(path).items():
         name = option_name(key)

@@ -192,6 +192,8 @@ class DetectorInfo(Part):
     false_alarm: float | None
     calibration: int
     samples: int
+    #: The draws of the inputs that are far from the threshold, if those got fewer.
+    first_samples: int | None = None
     precision: str
     #: How a decoder that gives only a mean was read. None if that did not arise.
     likelihood: str | None = None

@@ -64,6 +64,8 @@ def detector_facts(detector: DetectorInfo) -> list[tuple[str, str]]:
     score = _SCORES.get(detector.score, f"−L^{{>{skipped}}} in nats")
     if detector.score not in ("reconstruction", "adapter"):
         score += f", from {counted(detector.samples, 'sample')}"
+        if detector.first_samples:
+            score += f" near the threshold and {detector.first_samples} elsewhere"
     clean = counted(detector.calibration, "clean input")
     if detector.threshold is None:
         alarm = f"none: {clean} cannot set a threshold"
