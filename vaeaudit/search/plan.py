@@ -43,6 +43,7 @@ def completed(settings: Settings, pipeline: Pipeline) -> Settings:
         "targets": effort.targets,
         "steps": effort.steps,
         "anomaly_samples": effort.anomaly_samples,
+        "screening": settings.screens,
         "calibration": max(effort.calibration, math.ceil(1 / settings.false_alarm) - 1),
     }
     missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
