@@ -163,7 +163,7 @@ class Auditor:
         )
         key = f"{case.attack} {case.radius}" if is_control else repr(case)
         if key not in self._scored:
-            scores = score.stored(work, f"{key} anomaly", x_a, clean.y[reference])
+            scores = detector.stored(work, f"{key} anomaly", x_a, clean.y[reference])
             self._scored[key] = (
                 scores,
                 curves.depth_scores(score, work, f"{key} depth", x_a[counted]),
@@ -185,7 +185,7 @@ class Auditor:
             few = counted[np.unique(np.linspace(0, len(counted) - 1, effort.pilot).astype(int))]
             ends = clean.inputs[reference[few]], x_a[few], clean.y[reference[few]]
             result.points += curves.path_points(
-                score, work, f"{key} path", *ends, design[few], effort.points
+                detector.screen.few or score, work, f"{key} path", *ends, design[few], effort.points
             )
         if depths is not None and (of_clean := self._clean_depths) is not None:
             roles = {

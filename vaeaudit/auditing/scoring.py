@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import nn
+from torch import Tensor, nn
 
 from vaeaudit.adapters.identity import describe_model
 from vaeaudit.adapters.plain import fitted, with_conventions
@@ -22,10 +22,12 @@ from vaeaudit.data.source import listed
 from vaeaudit.detection.detector import calibrated
 from vaeaudit.detection.evaluation import evaluate, histogram
 from vaeaudit.detection.scores import AnomalyScore
+from vaeaudit.detection.screen import Screen
 from vaeaudit.errors import InputError, Unfinished
 from vaeaudit.model.setup import set_up
 from vaeaudit.result.record import StoredSettings
 from vaeaudit.result.scoring import Evaluation, Scores, Scoring
+from vaeaudit.runtime.batching import Columns, joined
 from vaeaudit.runtime.progress import Progress
 from vaeaudit.runtime.work import ResumableWork
 
@@ -77,21 +79,27 @@ def score(
         )
         pipeline.defend(tested.space, some.values)
         scale = tested.space.scale.to(pipeline.device)
-        scorer = AnomalyScore.chosen(pipeline, chosen, scale, some, ResumableWork(pipeline.device))
+        work = ResumableWork(pipeline.device)
+        scorer = AnomalyScore.chosen(pipeline, chosen, scale, some, work)
         # Too few calibration inputs are refused before they are scored.
-        planned = calibrated(scorer, chosen, np.zeros(len(rows)))
+        planned = calibrated(Screen(scorer), chosen, np.zeros(len(rows)))
         if planned.threshold is None:
             raise InputError(planned.notes[0])
-        stream = _Stream(scorer, len(rows) + len(tested), progress)
-        calibration = stream.scores(normal, rows) if normal else np.zeros(0)
+        # Test inputs cannot show how far normal scores spread.
+        screens = chosen.screens and len(rows) > 0
+        screen = Screen.fitted(scorer, some, work) if screens else Screen(scorer)
+        stream = _Stream(screen, len(rows) + len(tested), progress)
+        calibration = np.zeros(0)
+        if normal and len(rows):
+            calibration = stream.calibration(normal, rows, chosen.false_alarm)
         if normal and len(broken := rows[~np.isfinite(calibration)]):
             raise Unfinished(
                 f"The score is not finite for {counted(len(broken), 'normal input')}, such as "
                 f"{normal.source.name(broken[0])}. Mend the model or those inputs."
             )
-        detector = calibrated(scorer, chosen, calibration)
+        detector = calibrated(screen, chosen, calibration)
         assert detector.threshold is not None
-        scores = stream.scores(tested, np.arange(len(tested)))
+        scores = stream.scores(tested, detector.threshold)
         model = describe_model(adapter, pipeline)
 
     finite = np.isfinite(scores)
@@ -119,6 +127,7 @@ def score(
         settings=StoredSettings.model_validate(
             chosen.model_dump()
             | {"score": detector.score, "anomaly_samples": detector.samples, "calibration": count}
+            | {"screening": screens}
         ),
         model=model,
         data=normal.name if normal else None,
@@ -174,27 +183,38 @@ class _Stream:
     """Scores a piece at a time, so that only the scores are kept."""
 
     def __init__(
-        self,
-        scorer: AnomalyScore,
-        total: int,
-        progress: Callable[[Progress], None] | None,
+        self, screen: Screen, total: int, progress: Callable[[Progress], None] | None
     ) -> None:
-        self._scorer, self._device, self._progress = scorer, scorer.pipeline.device, progress
-        self._piece = max(
-            1, min(scorer.piece, 2**24 // math.prod(scorer.pipeline.spec.input_shape))
-        )
+        pipeline = screen.full.pipeline
+        self._screen, self._device, self._progress = screen, pipeline.device, progress
+        self._piece = max(1, min(screen.piece, 2**24 // math.prod(pipeline.spec.input_shape)))
         self._total, self._done, self._began = total, 0, time.monotonic()
 
-    def scores(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-        scores = np.empty(len(rows))
+    def calibration(self, normal: Dataset, rows: np.ndarray, false_alarm: float) -> np.ndarray:
+        def in_full(near: np.ndarray) -> np.ndarray:
+            self._total += len(near)
+            found = self._columns(normal, rows[near], lambda x, y: {"": self._screen.full(x, y)})
+            return found[""].numpy()
+
+        first = self._columns(normal, rows, self._screen.first)
+        return self._screen.calibration(first, false_alarm, in_full).astype(float)
+
+    def scores(self, tested: Dataset, threshold: float) -> np.ndarray:
+        rows = np.arange(len(tested))
+        found = self._columns(tested, rows, lambda x, y: {"": self._screen(x, y, threshold)})
+        return found[""].double().numpy()
+
+    def _columns(
+        self, dataset: Dataset, rows: np.ndarray, compute: Callable[[Tensor, Tensor], Columns]
+    ) -> Columns:
+        parts = []
         for first in range(0, len(rows), self._piece):
-            part = slice(first, first + self._piece)
-            inputs = dataset.take(rows[part])
+            inputs = dataset.take(rows[first : first + self._piece])
             x, y = inputs.values.to(self._device), inputs.y.to(self._device)
-            scores[part] = self._scorer(x, y).cpu().numpy()
+            parts.append({name: values.cpu() for name, values in compute(x, y).items()})
             self._done += len(x)
             if self._progress:
                 share = self._done / self._total
                 left = (time.monotonic() - self._began) * (1 / share - 1)
                 self._progress(Progress("scoring", share, left))
-        return scores
+        return joined(parts)

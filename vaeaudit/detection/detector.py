@@ -12,6 +12,7 @@ from vaeaudit.catalog import tuning
 from vaeaudit.catalog.settings import ScoreSettings
 from vaeaudit.data.inputs import Draw, Inputs
 from vaeaudit.detection.scores import AnomalyScore
+from vaeaudit.detection.screen import Screen
 from vaeaudit.model.clean import CleanPass
 from vaeaudit.result.record import DetectorInfo
 from vaeaudit.runtime.batching import Batches
@@ -40,7 +41,7 @@ class SurrogateDetector:
 class Detector:
     """The detector of an audit, and what it makes of inputs that nobody attacked."""
 
-    score: AnomalyScore
+    screen: Screen
     info: DetectorInfo
     calibration: Tensor
     clean: Tensor
@@ -51,10 +52,29 @@ class Detector:
     ) -> Self:
         normal = Inputs.joined([drawn.references, drawn.targets, drawn.calibration])
         score = AnomalyScore.chosen(clean.pipeline, settings, clean.space.scale, normal, work)
+        screen = Screen.fitted(score, normal, work) if settings.screens else Screen(score)
         x, y = drawn.calibration.values.to(work.device), drawn.calibration.y.to(work.device)
-        scores = score.stored(work, "calibration", x, y)
-        info = calibrated(score, settings, scores.cpu().numpy())
-        return cls(score, info, scores, score.stored(work, "clean anomaly", clean.inputs, clean.y))
+
+        def in_full(rows: np.ndarray) -> np.ndarray:
+            return score.stored(work, "calibration in full", x[rows], y[rows]).cpu().numpy()
+
+        scores = np.zeros(0, np.float32)
+        if len(x):
+            first = work.rows(
+                "calibration", len(x), lambda r: screen.first(x[r], y[r]), piece=screen.piece
+            )
+            scores = screen.calibration(first, settings.false_alarm, in_full)
+        info = calibrated(screen, settings, scores)
+        of_clean = screen.stored(work, "clean anomaly", clean.inputs, clean.y, info.threshold)
+        return cls(screen, info, torch.from_numpy(scores).to(work.device), of_clean)
+
+    @property
+    def score(self) -> AnomalyScore:
+        """The score from all its draws, which decides every alarm."""
+        return self.screen.full
+
+    def stored(self, work: ResumableWork, key: str, x: Tensor, y: Tensor) -> Tensor:
+        return self.screen.stored(work, key, x, y, self.info.threshold)
 
     @property
     def threshold_interval(self) -> tuple[float, float] | None:
@@ -89,9 +109,9 @@ class Detector:
         return SurrogateDetector(cheap, rough, threshold + error - margin, spread, batches, self)
 
 
-def calibrated(score: AnomalyScore, settings: ScoreSettings, normal: np.ndarray) -> DetectorInfo:
+def calibrated(screen: Screen, settings: ScoreSettings, normal: np.ndarray) -> DetectorInfo:
     """Describe the detector, with the user's threshold or one from the `normal` scores."""
-    threshold, notes = settings.threshold, []
+    score, threshold, notes = screen.full, settings.threshold, []
     finite = normal[np.isfinite(normal)]
     if threshold is None and (threshold := threshold_at(finite, settings.false_alarm)) is None:
         notes.append(
@@ -106,6 +126,7 @@ def calibrated(score: AnomalyScore, settings: ScoreSettings, normal: np.ndarray)
         false_alarm=settings.false_alarm if settings.threshold is None else None,
         calibration=len(finite),
         samples=score.samples,
+        first_samples=screen.few.samples if screen.few else None,
         precision="bfloat16" if score.bfloat16 else "float32",
         likelihood=score.likelihood.label,
         notes=notes + score.likelihood.notes,

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from vaeaudit.catalog.settings import ScoreSettings
 from vaeaudit.data.inputs import Inputs
+from vaeaudit.detection.draws import orthogonal_noise
 from vaeaudit.detection.settle import Settled, settle
 from vaeaudit.errors import InputError
 from vaeaudit.model.pipeline import Pipeline
@@ -45,6 +46,8 @@ class AnomalyScore:
     bfloat16: bool = False
     #: Pair each draw with its negative, which cancels the error that is linear in the noise.
     mirrored: bool = False
+    #: For `orthogonal_noise`, the order of each group's latents. None draws them independently.
+    orders: Sequence[Tensor] | None = None
 
     @classmethod
     def chosen(
@@ -94,13 +97,23 @@ class AnomalyScore:
             )
         if self.name == "adapter":
             return self.batches.map(lambda part: pipeline.own_score(x[part], y[part]), len(x))
+        return self.of_each_draw(x, y).mean(dim=1)
+
+    @property
+    def is_a_mean(self) -> bool:
+        """Whether the score is the mean of `of_each_draw`."""
+        return self.name not in ("log-px", "reconstruction", "adapter")
+
+    def of_each_draw(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the cost of each input under each draw, shape (batch, samples)."""
+        pipeline = self.pipeline
         skip = 0 if self.name == "elbo" else int(self.name.removeprefix("skip-"))
         if skip >= pipeline.groups:
             raise InputError(
                 f"The score {self.name} skips more groups than this model can. Choose K from 0 to "
                 f"{pipeline.groups - 1}."
             )
-        return self._costs(x, y, (skip,), analytic=True).mean(dim=1)[:, 0]
+        return self._costs(x, y, (skip,), analytic=True)[:, :, 0]
 
     def negative_elbo(self, x: Tensor, skips: Sequence[int] = (0,)) -> Tensor:
         """Return −L^{>k} for each k in the ascending `skips`, shape (batch, skips)."""
@@ -137,7 +150,11 @@ class AnomalyScore:
         groups = []
         for group, shape in enumerate(self.pipeline.footprint.shapes):
             generator = generator_for(self.seed, "latents", group)
-            noise = torch.randn(self.samples, *shape, generator=generator)
+            if self.orders:
+                noise = orthogonal_noise(self.samples, self.orders[group], generator)
+                noise = noise.view(-1, *shape)
+            else:
+                noise = torch.randn(self.samples, *shape, generator=generator)
             if self.mirrored:
                 noise[1::2] = -noise[:-1:2]
             groups.append(noise.to(self.pipeline.device))
