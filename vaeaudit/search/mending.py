@@ -55,7 +55,7 @@ class MendedSearch:
         if self.searched:
             self.evidence.suspects = suspects_of(task, rows[:1])
         if self.searched and (defences := task.pipeline.defences) and defences.has_two_slopes:
-            gains = self._on_pilot("slopes of the defence", self._gains_by_slope)
+            gains = self._on_pilot("slopes of the defence", self._gains_by_slope, apart=True)
             defences.straight = bool(gains.nansum(dim=0).argmax() == 0)
         if self.searched and task.pipeline.may_use_bfloat16:
             harmless = self._on_pilot(
@@ -247,7 +247,8 @@ class MendedSearch:
             return self._further(rows, spent.clamp_min(tuning.MIN_FURTHER).minimum(cap - spent), 0)
 
         while True:
-            now, then = _sums(*self._on_pilot(f"pilot {evidence.doublings}", gains).unbind(dim=1))
+            both = self._on_pilot(f"pilot {evidence.doublings}", gains, apart=True)
+            now, then = _sums(*both.unbind(dim=1))
             evidence.further_gain = (then - now) / max(abs(then), 1e-30)
             evidence.steps = float(found.steps[self.counted].float().mean())
             unspent = self.counted[found.steps[self.counted] < cap]
@@ -274,8 +275,12 @@ class MendedSearch:
     ) -> Found:
         return Found(**self.on(name, rows, lambda some: vars(search(some)), together))
 
-    def _on_pilot(self, name: str, compute: Callable[[Tensor], Tensor]) -> Tensor:
-        return self.on(name, self.pilot, lambda rows: {"": compute(rows)}, len(self.pilot))[""]
+    def _on_pilot(
+        self, name: str, compute: Callable[[Tensor], Tensor], *, apart: bool = False
+    ) -> Tensor:
+        """With `apart`, no row's result depends on the others, so a time limit may split them."""
+        together = 1 if apart else len(self.pilot)
+        return self.on(name, self.pilot, lambda rows: {"": compute(rows)}, together)[""]
 
 
 def _sums(before: Tensor, after: Tensor) -> tuple[float, float]:
