@@ -10,8 +10,8 @@ from PIL import Image
 
 import vaeaudit
 from vaeaudit.catalog.settings import Settings
-from vaeaudit.cli.allocator import keep_freed_memory
 from vaeaudit.cli.demo import IMAGES, MODEL
+from vaeaudit.cli.process import keep_freed_memory
 from vaeaudit.data.draw import draw
 from vaeaudit.model.clean import CleanPass
 from vaeaudit.model.setup import set_up

@@ -1,18 +1,23 @@
 """Whole audits of the demo model through the command line, start-up included.
 
-    python -m benchmarks.whole_audit [speed] [scale] [kills] [scoring]
+    python -m benchmarks.whole_audit [demo] [shared] [speed] [scale] [kills] [scoring]
 
+demo     the demo, against the same with 128 plain draws for every anomaly score
+shared   one short audit alone against two at once, by how long idle threads spin
 speed    500 supervised pairs, against the authors' procedure (extrapolated from 10 pairs)
 scale    time and memory of 5,000 pairs, against 500
 kills    a run killed at ten random moments, and one in two processes, against an undisturbed one
 scoring  anomaly scores, against a plain batched float32 loop on the same noise
 """
 
+import os
 import random
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -28,6 +33,38 @@ from vaeaudit.runtime.work import ResumableWork
 
 RUN = ["run", "--model", MODEL, "--data", IMAGES, "--seed", UNSEEN_SEED]
 SUPERVISED = [*RUN, "--attack", "supervised"]
+
+
+def demo(scratch):
+    seconds = [
+        timed_program("run", "--model", MODEL, "--data", IMAGES, "--out", scratch / name, *flags)[0]
+        for name, flags in (("screened", ()), ("plain", ("--no-screening",)))
+    ]
+    ours, plain = (vaeaudit.load_result(scratch / name) for name in ("screened", "plain"))
+    pairs = zip(ours.record.summaries, plain.record.summaries, strict=True)
+    gap = max(abs(one.auroc.mean - other.auroc.mean) for one, other in pairs)
+    alarms = (ours.samples["detected"] != plain.samples["detected"]).sum()
+    print(
+        f"Demo: {seconds[0]:.1f} s against {seconds[1]:.1f} s; AUROC within {gap:.4f}, "
+        f"{alarms} other alarms"
+    )
+
+
+def shared(scratch):
+    def at_once(count):
+        folders = [tempfile.mkdtemp(dir=scratch) for _ in range(count)]
+        run = [*SUPERVISED, "--references", 20, "--no-anomaly", "--out"]
+        with ThreadPoolExecutor() as pool:
+            return max(pool.map(lambda folder: timed_program(*run, folder)[0], folders))
+
+    for name, environment in {
+        "default": {},
+        "no spinning": {"OMP_WAIT_POLICY": "PASSIVE"},
+        "libgomp's default": {"GOMP_SPINCOUNT": "300000"},
+    }.items():
+        with mock.patch.dict(os.environ, environment):
+            one, two = at_once(1), at_once(2)
+        print(f"{name}: {one:.1f} s alone, {two:.1f} s for two at once, {two / one:.2f}×")
 
 
 def speed(scratch):
@@ -117,7 +154,7 @@ def scoring(_):
     print(f"Scoring in {precision}: {slow / fast:.2f}× as fast, scores within {gap:.4%}")
 
 
-PARTS = {part.__name__: part for part in (speed, scale, kills, scoring)}
+PARTS = {part.__name__: part for part in (demo, shared, speed, scale, kills, scoring)}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(PARTS):

@@ -6,10 +6,10 @@ import sys
 import typer
 
 from vaeaudit import __version__
-from vaeaudit.cli.allocator import keep_freed_memory
 from vaeaudit.cli.commands import adapter, compare, gate, policy, report, run, score
 from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.flags import Group, add_commands
+from vaeaudit.cli.process import keep_freed_memory, spin_briefly
 from vaeaudit.cli.streams import protect_streams
 
 app = typer.Typer(
@@ -44,6 +44,7 @@ def main() -> None:
     # CI stops a job with SIGTERM, which should end a run as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     keep_freed_memory()
+    spin_briefly()
     try:
         app(prog_name="vaeaudit")
     except SystemExit as end:
