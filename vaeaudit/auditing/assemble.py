@@ -55,6 +55,8 @@ def assemble(
     tensors = _tensors(auditor, outcomes)
     tensors |= {o.tensor_name: o.packed for o in originals if o.packed is not None}
     store = auditor.work.store
+    with auditor.work.progress.phase("checks", auditor.work.scope + "the model"):
+        checks = _checks(auditor, outcomes)
     record = Record(
         audit_id=store.audit_id if store else None,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -83,7 +85,7 @@ def assemble(
             for o, rows in zip(outcomes, tables, strict=True)
         ],
         undefended=undefended,
-        checks=_checks(auditor, outcomes),
+        checks=checks,
         environment=environment(auditor.work.device, auditor.work.ranks.count),
         timings={
             kind: round(seconds, 3) for kind, seconds in auditor.work.progress.timings.items()

@@ -72,6 +72,10 @@ class Auditor:
         self._scored: dict[str, tuple[Tensor, np.ndarray | None]] = {}
 
     def calibrate(self) -> None:
+        with self.work.progress.phase("detector", self.work.scope.strip(), bulk="clean anomaly"):
+            self._calibrate()
+
+    def _calibrate(self) -> None:
         clean, settings, work = self.clean, self.settings, self.work
         self.detector = detector = Detector.of(clean, self.draw, settings, work)
         if informed := [name for name in settings.attack if ATTACKS[name].needs_alarm]:
@@ -83,13 +87,14 @@ class Auditor:
 
     def run(self, case: Case) -> CaseResult:
         task, phase, checks = Task(self.context, case), self.work.progress.phase, []
-        with phase("attack", label_of(case)):
+        label = self.work.scope + label_of(case)
+        with phase("attack", label, bulk=" search"):
             search = MendedSearch(task, self.work)
-        with phase("checks", label_of(case)):
+        with phase("checks", label):
             if search.searched:
                 on_encoder = task.attack.through == "encoder"
                 checks = list(search_checks(search.mend(), case, on_encoder=on_encoder))
-        with phase("scoring", label_of(case)):
+        with phase("scoring", label, bulk=" anomaly"):
             result = self._measured(search, checks)
             if self.detector:
                 self._detect(self.detector, result)

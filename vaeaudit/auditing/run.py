@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -33,14 +33,16 @@ from vaeaudit.model.adapter import Adapter
 from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.model.setup import set_up
 from vaeaudit.result import Result, load_result
-from vaeaudit.result.record import SEARCH_VERSION, ModelInfo, Undefended
-from vaeaudit.runtime.progress import Progress, ProgressTracker
+from vaeaudit.result.record import SEARCH_VERSION, Case, ModelInfo, Undefended
+from vaeaudit.runtime.deadline import Deadline, OutOfTime
+from vaeaudit.runtime.progress import Phase, Progress, ProgressTracker
 from vaeaudit.runtime.ranks import Ranks
 from vaeaudit.runtime.store import Fingerprint, Store, default_folder, opened_store, require_usable
 from vaeaudit.runtime.work import ResumableWork
 from vaeaudit.search.plan import cases_of, completed
 
 AnyPath = str | os.PathLike[str]
+_UNDEFENDED = "undefended "
 
 
 def audit(
@@ -135,13 +137,14 @@ class Job:
                 self._saved_in = store
                 if self.ranks.gather(bool(store and store.result))[0]:
                     return (store.result, store.folder) if store else (None, None)
-                deadline = self.time_limit and self._began + self.time_limit
+                deadline = Deadline(self._began + self.time_limit) if self.time_limit else None
                 work = ResumableWork(
                     pipeline.device, ProgressTracker(self.progress), self.ranks, store, deadline
                 )
                 work.progress.timings["setup"] = time.monotonic() - self._began
                 try:
-                    result = self._result(pipeline, settings, drawn, originals, model, work)
+                    with _until(deadline):
+                        result = self._result(pipeline, settings, drawn, originals, model, work)
                     return result, _saved(result, store) if store else None
                 except (Unfinished, KeyboardInterrupt) as stop:
                     if not store:
@@ -185,11 +188,10 @@ class Job:
         try:
             with work.progress.phase("setup"):
                 auditor = Auditor(pipeline, drawn, settings, work)
-                if self.progress:
-                    work.progress.expect(forecast(auditor.clean, settings, cases, self.ranks.count))
+                if self.progress or work.deadline:
+                    work.progress.expect(self._forecast(auditor, cases))
             if settings.anomaly:
-                with work.progress.phase("detector"):
-                    auditor.calibrate()
+                auditor.calibrate()
         except InputError:
             # These settings can never get further, so nothing is kept for them to go on with.
             if work.store:
@@ -202,6 +204,16 @@ class Job:
         )
         return assemble(auditor, originals, model, outcomes, command, undefended)
 
+    def _forecast(self, auditor: Auditor, cases: list[Case]) -> dict[Phase, float]:
+        context, settings, processes = auditor.context, auditor.settings, self.ranks.count
+        expected = forecast(context, settings, cases, processes)
+        if auditor.clean.pipeline.defences:
+            with auditor.clean.pipeline.undefended():
+                expected |= forecast(
+                    context, _for_undefended(settings), cases, processes, _UNDEFENDED
+                )
+        return expected
+
     def _as_command(self, model: ModelInfo) -> str:
         options = {"model": model.name, "adapter": model.adapter, **model.options}
         for name, source in (("data", self.data), ("anomalies", self.anomalies)):
@@ -210,13 +222,28 @@ class Job:
         return command_line(options | self.settings.model_dump(exclude_unset=True))
 
 
+@contextmanager
+def _until(deadline: Deadline | None) -> Iterator[None]:
+    try:
+        with deadline.watched() if deadline else nullcontext():
+            yield
+    except OutOfTime:
+        raise Unfinished("The time limit was reached.") from None
+
+
+def _for_undefended(settings: Settings) -> Settings:
+    """Without its defences, the model is scored only for the attacks that need an alarm."""
+    return settings.model_copy(update={"anomaly": _any(settings, "needs_alarm")})
+
+
 def _undefended(
     pipeline: Pipeline, drawn: Draw, settings: Settings, model: ModelInfo, work: ResumableWork
 ) -> Undefended:
     """Audit the model again without its defences, to show what they cost and gain."""
     with pipeline.undefended():
-        auditor = Auditor(pipeline, drawn, settings, replace(work, scope="undefended "))
-        if _any(settings, "needs_alarm"):
+        settings = _for_undefended(settings)
+        auditor = Auditor(pipeline, drawn, settings, replace(work, scope=_UNDEFENDED))
+        if settings.anomaly:
             auditor.calibrate()
         outcomes = [auditor.run(case) for case in cases_of(settings, pipeline.groups)]
         record = assemble(auditor, [], model, outcomes, "").record

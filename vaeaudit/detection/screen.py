@@ -6,7 +6,6 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from vaeaudit.data.inputs import Inputs
@@ -25,7 +24,8 @@ _PILOT = 24
 _DOUBT = 5.0
 #: Over this further share of the doubt, the full score fades into the first. At a sharp edge,
 #: rounding would choose between them.
-_FADE = 0.2
+_FADE = 0.1
+_USUALLY_NEAR = 0.15
 _MAD_OF_A_GAUSSIAN = 0.6745
 
 
@@ -122,6 +122,13 @@ class Screen:
         if near.any():
             scores[near] = in_full(np.flatnonzero(near))
         return scores
+
+
+def usual_draws(samples: int) -> tuple[float, int]:
+    """Return the draws to expect of a screen for each input, and for its pilot."""
+    if samples < 4 * _FEWEST_SAMPLES:
+        return samples, 0
+    return _FEWEST_SAMPLES + _USUALLY_NEAR * samples, _PILOT * (samples + _FEWEST_SAMPLES)
 
 
 def _drawn(few: AnomalyScore, x: Tensor, y: Tensor) -> Columns:

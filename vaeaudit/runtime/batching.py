@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from vaeaudit.runtime.deadline import stop_if_late
+
 Columns = dict[str, Tensor]
 
 
@@ -20,6 +22,7 @@ class Batches:
         parts: list[Columns] = []
         done = 0
         while done < count:
+            stop_if_late()
             # Even batches: a last one of a few inputs would cost nearly as much as a full one.
             batches = -((done - count) // max(1, self.size // cost))
             taken = -((done - count) // batches)

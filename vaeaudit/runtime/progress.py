@@ -25,29 +25,61 @@ class ProgressTracker:
     expected: dict[Phase, float] = field(default_factory=dict)
     #: Seconds spent, by kind of work.
     timings: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    #: The share of each phase that is done, and that earlier attempts did.
     _done: dict[Phase, float] = field(default_factory=dict)
+    _reused: dict[Phase, float] = field(default_factory=dict)
     _current: Phase = ("", "")
+    _bulk: str | None = None
+    #: Whether this attempt found work of the current phase done, and whether it did any.
+    _found: bool = False
+    _worked: bool = False
     _began: float = field(default_factory=time.monotonic)
 
     def expect(self, seconds: dict[Phase, float]) -> None:
         self.expected, self._began = seconds, time.monotonic()
 
+    @property
+    def expected_now(self) -> float:
+        return self.expected.get(self._current, 0.0)
+
     @contextmanager
-    def phase(self, kind: str, subject: str = "") -> Iterator[None]:
-        began, self._current = time.monotonic(), (kind, subject)
-        self.advance(0)
+    def phase(self, kind: str, subject: str = "", *, bulk: str | None = None) -> Iterator[None]:
+        """Time a phase. Its share done is that of the work whose key ends in `bulk`."""
+        began, self._current, self._bulk = time.monotonic(), (kind, subject), bulk
+        self._found = self._worked = False
+        self._tell(0)
         yield
-        self.advance(1)
+        if self._found and not self._worked:
+            self._reused[self._current] = 1
+        self._tell(1)
         self.timings[kind] += time.monotonic() - began
 
-    def advance(self, share: float) -> None:
-        """Say that `share` of the current phase is done."""
+    def reuse(self, key: str, share: float) -> None:
+        """Say that earlier attempts did `share` of the work `key`."""
+        self._found |= share > 0
+        if share and self._is_bulk(key):
+            self._reused[self._current] = share
+            self._tell(share)
+
+    def advance(self, key: str, share: float) -> None:
+        """Say that `share` of the work `key` is done."""
+        self._worked = True
+        if self._is_bulk(key):
+            self._tell(share)
+
+    def _is_bulk(self, key: str) -> bool:
+        return self._bulk is not None and key.endswith(self._bulk)
+
+    def _tell(self, share: float) -> None:
         if not self.listener or self._current not in self.expected:
             return
         self._done[self._current] = max(share, self._done.get(self._current, 0))
         total = sum(self.expected.values())
-        done = sum(self.expected[phase] * part for phase, part in self._done.items())
+        done, reused = (
+            sum(self.expected.get(phase, 0) * part for phase, part in shares.items())
+            for shares in (self._done, self._reused)
+        )
         # The expectation counts as much as a twentieth of the run's own evidence.
-        slowness = (time.monotonic() - self._began + total / 20) / (done + total / 20)
+        slowness = (time.monotonic() - self._began + total / 20) / (done - reused + total / 20)
         label = ": ".join(filter(None, reversed(self._current)))
-        self.listener(Progress(label, done / total, slowness * (total - done)))
+        self.listener(Progress(label, min(done / total, 1), slowness * max(total - done, 0)))

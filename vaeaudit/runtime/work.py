@@ -1,5 +1,6 @@
 """Do each piece of work once: split over processes, and stored as it is finished."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,13 +8,17 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from vaeaudit.errors import Unfinished
 from vaeaudit.runtime.batching import Columns, joined
+from vaeaudit.runtime.deadline import Deadline, OutOfTime
 from vaeaudit.runtime.progress import ProgressTracker
 from vaeaudit.runtime.ranks import Ranks
 from vaeaudit.runtime.store import Store
 
 _ROWS = "_rows"
+#: However little time is left, a piece of so many seconds is not split further.
+SHORT_PIECE = 5.0
+#: The forecast of a piece's time may be too low by this factor.
+_CAUTION = 4
 
 
 @dataclass
@@ -28,11 +33,9 @@ class ResumableWork:
     ranks: Ranks = field(default_factory=Ranks)
     #: Only the first process has one.
     store: Store | None = None
-    #: On the clock of `time.monotonic`.
-    deadline: float | None = None
+    deadline: Deadline | None = None
     #: Sets the keys of a second audit in the same run apart.
     scope: str = ""
-    _progressed: bool = False
 
     def rows(
         self,
@@ -58,31 +61,52 @@ class ResumableWork:
         runs = missing.nonzero().view(-1, together if piece else count)
         per_round = max(1, (piece or count) // runs.shape[1]) * self.ranks.count
         done = count - runs.numel()
-        for batch in runs.tensor_split(-(len(runs) // -per_round)) if len(runs) else ():
-            self._stop_if_late()
-            mine = batch.tensor_split(self.ranks.count)[self.ranks.rank].flatten()
-            for part in self.ranks.gather(self._computed(compute, mine)):
-                if part:
-                    parts.append(part)
-                    if self.store:
-                        self.store.save(key, part)
-            self._progressed = True
+        self.progress.reuse(key, done / count)
+        row_seconds = _CAUTION * self.progress.expected_now / count
+        while len(runs):
+            # Even pieces, and the same ones in every attempt for as long as they fit the time.
+            taken = math.ceil(len(runs) / math.ceil(len(runs) / per_round))
+            taken = self._fitting(taken, row_seconds * runs.shape[1])
+            batch, runs, began = runs[:taken], runs[taken:], time.monotonic()
+            parts += self._piece(key, compute, batch)
+            row_seconds = (time.monotonic() - began) / batch.numel()
             done += batch.numel()
-            self.progress.advance(done / count)
+            self.progress.advance(key, done / count)
         whole = dict(joined(parts))
         order = whole.pop(_ROWS).argsort()
         return {name: whole[name][order].to(self.device) for name in sorted(whole)}
 
-    def _computed(self, compute: Callable[[Tensor], Columns], rows: Tensor) -> Columns:
+    def _fitting(self, runs: int, seconds_each: float) -> int:
+        """Return how many of `runs` to begin, since a piece that the limit cuts off is lost."""
+        if self.deadline:
+            left = self.deadline.seconds_left
+            fitting = max(left / 2, SHORT_PIECE) / max(seconds_each, 1e-9)
+            late = left < 0 and self.deadline.binding
+            runs = 0 if late else int(min(runs, max(fitting, self.ranks.count)))
+        if not (agreed := min(self.ranks.gather(runs))):
+            raise OutOfTime
+        return agreed
+
+    def _piece(self, key: str, compute: Callable[[Tensor], Columns], runs: Tensor) -> list[Columns]:
+        mine = runs.tensor_split(self.ranks.count)[self.ranks.rank].flatten()
+        gathered = self.ranks.gather(self._computed(compute, mine))
+        parts = [part for part in gathered if part]
+        for part in parts:
+            if self.store:
+                self.store.save(key, part)
+        if any(part is None for part in gathered):
+            raise OutOfTime
+        if self.deadline:
+            self.deadline.binding = True
+        return parts
+
+    def _computed(self, compute: Callable[[Tensor], Columns], rows: Tensor) -> Columns | None:
+        """Return None if the time ran out, which the other processes have to hear."""
         if not len(rows):
             return {}
-        columns = compute(rows.to(self.device)) | {_ROWS: rows}
+        try:
+            columns = compute(rows.to(self.device)) | {_ROWS: rows}
+        except OutOfTime:
+            return None
         plain = torch.contiguous_format
         return {name: t.to("cpu", memory_format=plain, copy=True) for name, t in columns.items()}
-
-    def _stop_if_late(self) -> None:
-        # Every attempt finishes one piece, or a short limit would never get anywhere.
-        if self.deadline is not None and self._progressed:
-            late = time.monotonic() > self.deadline
-            if any(self.ranks.gather(late)):
-                raise Unfinished("The time limit was reached.")
