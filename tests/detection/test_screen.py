@@ -55,7 +55,7 @@ def test_the_threshold_and_every_alarm_are_those_of_all_draws(seed):
     assert ours.record.detector.threshold == pytest.approx(full.record.detector.threshold)
     assert ours.table["anomalous"].equals(full.table["anomalous"])
     error = ours.table["score"] - full.table["score"]
-    assert 0.5 < (error.abs() > 1e-4).mean() and error.std() < 0.03 * full.table["score"].std()
+    assert (error.abs() > 1e-4).mean() > 0.5 and error.std() < 0.03 * full.table["score"].std()
 
 
 def test_a_model_that_few_draws_cannot_score_gets_all():

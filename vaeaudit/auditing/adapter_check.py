@@ -40,27 +40,32 @@ class Finding:
     message: str = ""
 
 
-def check_adapter(adapter: torch.nn.Module, data: Any = None, **settings: Any) -> list[Finding]:
+def check_adapter(
+    adapter: torch.nn.Module, data: Any = None, *, device: str = "auto", **settings: Any
+) -> list[Finding]:
     """Raise AdapterError, naming each mistake and its remedy, unless `adapter` is sound.
 
     Args:
         adapter: The adapter to try.
         data: Real inputs, in any form that `audit` takes. Without them the checks run on noise,
             and reconstructions are not judged.
+        device: Where to try it, as for `audit`.
         settings: How a table becomes inputs: `label_column`, `ignore`, `window` and so on.
 
     Returns:
         The checks that passed or were skipped.
     """
     adapter = with_conventions(adapter, settings)
-    findings = examine(adapter, data, validated(DataSettings, settings))
+    findings = examine(adapter, data, validated(DataSettings, settings), device)
     if failed := [finding for finding in findings if finding.outcome == "failed"]:
         lines = [f"Failed: {finding.check}. {finding.message}" for finding in failed]
         raise AdapterError("\n".join(lines))
     return findings
 
 
-def examine(adapter: Adapter, data: Any, settings: DataSettings) -> list[Finding]:
+def examine(
+    adapter: Adapter, data: Any, settings: DataSettings, device: str = "auto"
+) -> list[Finding]:
     """Return a finding for every check. Wrong shapes or NaN leave the rest without meaning."""
     finite, *others = MODEL_CHECKS
     with ExitStack() as stack:
@@ -70,7 +75,7 @@ def examine(adapter: Adapter, data: Any, settings: DataSettings) -> list[Finding
             roomy = ScoreSettings(
                 batch_size=_MOST, precision="float32", condition=settings.condition
             )
-            trial = _trial(stack.enter_context(set_up(adapter, roomy, "auto")), data, settings)
+            trial = _trial(stack.enter_context(set_up(adapter, roomy, device)), data, settings)
         except AdapterError as error:
             findings = [Finding(SHAPES, "failed", str(error))]
         else:
@@ -85,6 +90,8 @@ def _run(title: str, test: Callable[[Trial], str | None], trial: Trial) -> Findi
         mistake = test(trial)
     except NotChecked as reason:
         return Finding(title, "skipped", str(reason))
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:
         mistake = f"The adapter failed{describe_failure(error)}"
     return Finding(title, "failed", mistake) if mistake else Finding(title, "passed")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import torch
@@ -336,7 +336,11 @@ class Pipeline:
 
     @property
     def effort(self) -> Effort:
-        return effort_for(self.footprint.model, self.footprint.weights)
+        """The same on every device, so that results compare. Only a piece grows to fill a GPU."""
+        effort = effort_for(self.footprint.model, self.footprint.weights)
+        if self.device.type == "cpu":
+            return effort
+        return replace(effort, piece=max(effort.piece, self._ideal_batch(self.footprint.encoder)))
 
     @property
     def may_use_bfloat16(self) -> bool:
@@ -356,12 +360,15 @@ class Pipeline:
         if self._settings.batch_size:
             return Batches(self._settings.batch_size)
         cost = max(bytes_per_input, 1)
-        wanted = max(_BATCH_BYTES.get(self.device.type, 24 * MIB) // cost, _EFFICIENT_BATCH)
         if not gradients:
             # Only a few layers' activations are alive at a time.
             cost = max(cost // 3, 1)
         # The backward pass and the allocator need about as much again as what is kept.
         room = (1536 if self.device.type == "cpu" else 16384) * MIB
         fitting = min(hardware.free_memory(self.device) // 4, room) // cost
+        return Batches(max(1, min(self._ideal_batch(bytes_per_input), fitting)))
+
+    def _ideal_batch(self, bytes_per_input: int) -> int:
+        filling = _BATCH_BYTES.get(self.device.type, 24 * MIB) // max(bytes_per_input, 1)
         most = _BATCH_VALUES.get(self.device.type, 2**20) // math.prod(self.spec.input_shape)
-        return Batches(max(1, min(wanted, fitting, most, _LARGEST_BATCH)))
+        return min(max(filling, _EFFICIENT_BATCH), most, _LARGEST_BATCH)

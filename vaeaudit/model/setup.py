@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from vaeaudit.catalog.settings import ScoreSettings
-from vaeaudit.errors import AdapterError
+from vaeaudit.errors import AdapterError, Unfinished
 from vaeaudit.model.adapter import Adapter
 from vaeaudit.model.interface import require_declarations, require_interface
 from vaeaudit.model.pipeline import Pipeline
@@ -25,7 +25,12 @@ def set_up(adapter: Adapter, settings: ScoreSettings, device: str) -> Iterator[P
     require_declarations(adapter)
     # cuDNN's recurrent layers have no backward pass in eval mode.
     recurrent = any(isinstance(module, nn.RNNBase) for module in adapter.modules())
-    with plain_torch(), exact_cudnn(chosen, enabled=not recurrent), _restored(adapter):
+    with (
+        _within_memory(chosen),
+        plain_torch(),
+        exact_cudnn(chosen, enabled=not recurrent),
+        _restored(adapter),
+    ):
         pipeline = Pipeline(adapter.eval().float().to(chosen), settings, chosen)
         require_interface(adapter, pipeline)
         _choose_layout(adapter, pipeline, own_score=settings.score == "adapter")
@@ -38,6 +43,18 @@ def set_up(adapter: Adapter, settings: ScoreSettings, device: str) -> Iterator[P
                 f"Adapter {pipeline.name} failed{describe_failure(error)}. "
                 "`vaeaudit adapter check` may say how to mend it."
             ) from error
+
+
+@contextmanager
+def _within_memory(device: torch.device) -> Iterator[None]:
+    """Batches halve themselves, so what gets here cannot be mended by a smaller one."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise Unfinished(
+            f"The device {device} ran out of memory, and no smaller batch would help. Free its "
+            "memory, choose a larger one or --device cpu, or audit fewer or smaller inputs."
+        ) from error
 
 
 def _raised_by_the_model(error: Exception) -> bool:

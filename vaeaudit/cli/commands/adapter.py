@@ -9,14 +9,15 @@ from typing import Annotated
 
 import typer
 
-from vaeaudit.catalog.settings import DataSettings
+from vaeaudit.catalog.settings import DataSettings, ScoreSettings
 from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.options import InputOptions
 from vaeaudit.common.text import printable
 from vaeaudit.errors import InputError
 
 
-class CheckOptions(DataSettings, InputOptions): ...
+class CheckOptions(DataSettings, InputOptions):
+    device: Annotated[str, ScoreSettings.option("device")] = "auto"
 
 
 def list_adapters() -> None:
@@ -56,7 +57,8 @@ def check(options: CheckOptions) -> Exit:
         raise InputError("There is no model to check. Add --model.")
     from vaeaudit.auditing.adapter_check import examine
 
-    findings = examine(options.load(), options.data, DataSettings(**options.given(DataSettings)))
+    settings = DataSettings(**options.given(DataSettings))
+    findings = examine(options.load(), options.data, settings, options.device)
     for finding in findings:
         outcome = "FAILED" if finding.outcome == "failed" else finding.outcome
         _show(f"{outcome:8}{finding.check}", finding.message, indent=8)
