@@ -8,7 +8,7 @@ import pytest
 @pytest.mark.skipif(sys.platform != "linux", reason="torch uses libgomp on Linux")
 @pytest.mark.parametrize(
     ("given", "spins"),
-    [({}, 3000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)],
+    [({}, 1000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)],
 )
 def test_torchs_threads_spin_briefly_unless_the_user_chose(given, spins):
     environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}

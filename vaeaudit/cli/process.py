@@ -7,8 +7,8 @@ import platform
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
-#: Enough to bridge the gap between two of torch's operations. libgomp's own default is 300,000.
-_SPINS = 3000
+#: On shared cores this wastes hardly more than no spinning. The default of libgomp is 300,000.
+_SPINS = 1000
 
 
 def keep_freed_memory() -> None:
