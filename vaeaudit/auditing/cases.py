@@ -73,6 +73,10 @@ class Auditor:
         self._scored: dict[str, tuple[Tensor, np.ndarray | None]] = {}
 
     def calibrate(self) -> None:
+        with self.work.progress.phase("detector", self.work.scope.strip(), bulk="clean anomaly"):
+            self._calibrate()
+
+    def _calibrate(self) -> None:
         clean, settings, work = self.clean, self.settings, self.work
         self.detector = detector = Detector.of(clean, self.draw, settings, work)
         if informed := [name for name in settings.attack if ATTACKS[name].needs_alarm]:
@@ -84,9 +88,10 @@ class Auditor:
 
     def run(self, case: Case) -> CaseResult:
         task, phase, checks = Task(self.context, case), self.work.progress.phase, []
-        with phase("attack", label_of(case)):
+        label = self.work.scope + label_of(case)
+        with phase("attack", label, bulk=" search"):
             search = MendedSearch(task, self.work)
-        with phase("checks", label_of(case)):
+        with phase("checks", label):
             if search.searched:
                 on_encoder = task.attack.through == "encoder"
                 checks = list(search_checks(search.mend(), case, on_encoder=on_encoder))
@@ -94,7 +99,7 @@ class Auditor:
 
     def score(self, search: MendedSearch, checks: Sequence[CheckResult] = ()) -> CaseResult:
         task, case = search.task, search.task.case
-        with self.work.progress.phase("scoring", label_of(case)):
+        with self.work.progress.phase("scoring", label_of(case), bulk=" anomaly"):
             result = self._measured(search, list(checks))
             if self.detector:
                 self._detect(self.detector, result)
@@ -168,7 +173,7 @@ class Auditor:
         )
         key = f"{case.attack} {case.radius}" if is_control else repr(case)
         if key not in self._scored:
-            scores = score.stored(work, f"{key} anomaly", x_a, clean.y[reference])
+            scores = detector.stored(work, f"{key} anomaly", x_a, clean.y[reference])
             self._scored[key] = (
                 scores,
                 curves.depth_scores(score, work, f"{key} depth", x_a[counted]),
@@ -190,7 +195,7 @@ class Auditor:
             few = counted[np.unique(np.linspace(0, len(counted) - 1, effort.pilot).astype(int))]
             ends = clean.inputs[reference[few]], x_a[few], clean.y[reference[few]]
             result.points += curves.path_points(
-                score, work, f"{key} path", *ends, design[few], effort.points
+                detector.screen.few or score, work, f"{key} path", *ends, design[few], effort.points
             )
         if depths is not None and (of_clean := self._clean_depths) is not None:
             roles = {
