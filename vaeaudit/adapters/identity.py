@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vaeaudit import __version__
 from vaeaudit.adapters.registry import origin_of
+from vaeaudit.adapters.source_files import code_sha256
 from vaeaudit.common.hashing import hash_arrays, hash_path
 from vaeaudit.common.text import printable
 from vaeaudit.data.space import valid_range
@@ -57,6 +58,7 @@ def describe_model(adapter: Adapter, pipeline: Pipeline | None = None) -> ModelI
         options=origin.options,
         file_sha256=hash_path(Path(str(origin.model))) if on_disk else None,
         weights_sha256=weights_sha256(adapter),
+        code_sha256=code_sha256(adapter),
         parameters=sum(p.numel() for p in adapter.parameters())
         or sum(buffer.numel() for buffer in adapter.buffers()),
         input_shape=adapter.input_shape,

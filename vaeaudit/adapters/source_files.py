@@ -1,6 +1,7 @@
 """The code that an adapter is made of, so that work is not resumed after it was edited."""
 
 import ast
+import hashlib
 import inspect
 import sys
 import sysconfig
@@ -9,13 +10,24 @@ from contextlib import suppress
 from importlib.util import resolve_name
 from pathlib import Path
 
+from torch import nn
+
+from vaeaudit.adapters.plain.adapter import PlainModule
 from vaeaudit.common.hashing import hash_path
 from vaeaudit.model.adapter import Adapter
 
 _INSTALLED = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
 
 
-def source_sha256(adapter: Adapter) -> list[str]:
+def code_sha256(adapter: Adapter) -> str | None:
+    """Hash the class of a plain module: its name and its files. None for any other adapter."""
+    if not isinstance(adapter, PlainModule):
+        return None
+    parts = [type(adapter.net).__qualname__, *source_sha256(adapter.net)]
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+
+
+def source_sha256(adapter: nn.Module) -> list[str]:
     """Hash the files of the adapter's and its layers' classes, and the user's that they import."""
     packages: dict[Path, str | None] = {}
     for kind in {base for module in adapter.modules() for base in type(module).__mro__}:

@@ -106,7 +106,7 @@ class Auditor:
             threshold = self.detector.info.threshold if self.detector else None
             terms = Terms(task.attack, threshold, self.settings.broken_at or math.nan)
             result.scores = scores = result.scores.assign(**derived(result.scores, terms))
-            if task.attack.minimises:
+            if task.attack.minimises and search.searched:
                 # The valid range may have held the change short, but it holds up to the cap.
                 scores["distance"] = scores["distance"].where(scores["broken"] == 1, case.radius)
         return result

@@ -41,6 +41,8 @@ def non_finite_likelihood(trial: Trial) -> str | None:
 def missing_gradient(trial: Trial) -> str | None:
     try:
         return _blocked_gradient(trial) or _hidden_slope(trial)
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
         return (
             f"No gradient reaches the input: taking it failed{describe_failure(error)}. Use only "

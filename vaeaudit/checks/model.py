@@ -58,6 +58,8 @@ def batch_dependence(trial: Trial) -> str | None:
     for count in (2, 1):
         try:
             fewer = trial.outputs(trial.few[-count:])
+        except torch.OutOfMemoryError:
+            raise
         except Exception as error:
             return f"A batch of {count} failed{describe_failure(error)}. {remedy}"
         among_all = {name: values[-count:] for name, values in together.items()}

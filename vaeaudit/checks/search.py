@@ -4,17 +4,23 @@ from collections.abc import Callable, Iterator
 from typing import Literal
 
 from vaeaudit.catalog import tuning
-from vaeaudit.result.record import Case, CheckResult
+from vaeaudit.result.record import UNEXPLORED, Case, CheckResult
 from vaeaudit.search.mending import Evidence
 
 #: A point found without gradients beats the attack if it gains this much more. The check fails
 #: if that happens on more than BEATEN_ROWS of the rows: fewer are local optima.
 BEATEN_BY, BEATEN_ROWS = 0.1, 0.25
+#: On a staircase that is known, such a search is part of the attack, and may win more often.
+BEATEN_ROWS_ON_STEPS = 0.5
 #: Beside a suspect operation, the probes may add this share by luck.
 HIDDEN_GAIN = 0.25
 #: A gradient is masked if it is further than this from finite differences on most pilot rows.
 MAX_SLOPE_ERROR = 0.6
 _NAMED_SITES = 3
+_UNROUND = (
+    "Remove rounding, detach() and other steps without a gradient from the adapter, or raise "
+    "--steps."
+)
 _MEND = "`vaeaudit adapter check` says how to mend it."
 
 Finding = tuple[Literal["passed", "mended", "failed"], str]
@@ -22,11 +28,11 @@ Finding = tuple[Literal["passed", "mended", "failed"], str]
 
 def black_box(evidence: Evidence) -> Finding:
     beaten = max(float((leads > BEATEN_BY).float().mean()) for leads in evidence.leads)
-    if beaten > BEATEN_ROWS:
+    if beaten > (BEATEN_ROWS_ON_STEPS if evidence.stepped else BEATEN_ROWS):
+        remedy = "Raise --steps, or try another --search-seed." if evidence.stepped else _UNROUND
         return "failed", (
             f"Noise or a search without gradients beat the attack on {beaten:.0%} of the inputs "
-            "tried, so the gradient misleads. Remove rounding, detach() and other steps without a "
-            "gradient from the adapter, or raise --steps."
+            f"tried, so the gradient misleads. {remedy}"
         )
     if evidence.guessed:
         return (
@@ -53,7 +59,7 @@ def hidden_slopes(evidence: Evidence) -> Finding:
     seen = f" The probes went through {_named(others)}." * bool(others)
     seen += f" No slope could be lent through {_named(gaps)}." * bool(gaps)
     seen += bool(unmoved) * (
-        f" Unexplored: {_named(unmoved)}, whose outcome no push within the budget changed on the "
+        f" {UNEXPLORED} {_named(unmoved)}, whose outcome no push within the budget changed on the "
         "first input."
     )
     if evidence.probed:

@@ -38,8 +38,11 @@ def require_result_of(model: str, audited: ModelInfo, loading: ModelOptions) -> 
         )
     if not stored or loading.given(ModelOptions).keys() - {"model", "trust_pickle"}:
         from vaeaudit.adapters.identity import weights_sha256
+        from vaeaudit.adapters.source_files import code_sha256
 
         # A result may come from anyone, so it chooses neither the code that runs nor what to trust.
         weights = str(audited.options.get("weights", "")) or None
-        loaded = weights_sha256(loading.load(audited, weights=weights))
-        require_equal("weights", loaded, audited.weights_sha256)
+        loaded = loading.load(audited, weights=weights)
+        require_equal("weights", weights_sha256(loaded), audited.weights_sha256)
+        if audited.code_sha256:
+            require_equal("code", code_sha256(loaded) or "none", audited.code_sha256)

@@ -4,11 +4,9 @@ import numpy as np
 
 from vaeaudit.detection.curves import thinned_roc
 from vaeaudit.result.record import Estimate
-from vaeaudit.result.scoring import Evaluation, Histogram
+from vaeaudit.result.scoring import Evaluation
 from vaeaudit.stats.intervals import Design, wilson
 from vaeaudit.stats.ranking import Ranking
-
-_BINS = 40
 
 
 def evaluate(
@@ -30,18 +28,6 @@ def evaluate(
         false_alarm_rate=rate(scores[~anomalous]),
         roc=thinned_roc(ranking) if both else [],
     )
-
-
-def histogram(sets: dict[str, np.ndarray], threshold: float) -> Histogram:
-    finite = {name: scores[np.isfinite(scores)] for name, scores in sets.items() if len(scores)}
-    # A few huge scores would squeeze all the others into one bin.
-    ends = np.quantile(np.concatenate([*finite.values(), [threshold]]), [0, 0.98])
-    edges = np.histogram_bin_edges([*ends, threshold], _BINS)
-    counts = {
-        name: np.histogram(scores.clip(edges[0], edges[-1]), edges)[0].tolist()
-        for name, scores in finite.items()
-    }
-    return Histogram(edges=edges.tolist(), counts=counts)
 
 
 def _estimate(mean: float, low: float | None, high: float | None) -> Estimate:

@@ -17,6 +17,8 @@ FORMAT_VERSION = 2
 METRICS_VERSION = 2
 #: Goes up when the searches find more or less damage in the same model.
 SEARCH_VERSION = 3
+#: In a check's detail, this leads the steps of the model that it could not look behind.
+UNEXPLORED = "Unexplored:"
 
 
 class Part(BaseModel):
@@ -122,6 +124,8 @@ class ModelInfo(Part):
     file_sha256: str | None
     #: Of the loaded adapter's tensors (`hashing.hash_arrays` of its state dict).
     weights_sha256: str
+    #: Of a plain module's class name and source files, since its weights are not the whole model.
+    code_sha256: str | None = None
     parameters: int
     input_shape: tuple[int, ...]
     #: Latents in each group, top first.

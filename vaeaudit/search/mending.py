@@ -24,6 +24,7 @@ class Evidence:
 
     #: By how much of the gain each point found without gradients led, by kind of point.
     leads: tuple[Tensor, ...] = ()
+    stepped: bool = False
     #: Rows that went on from such a point, and rows that took a point of the hidden-slope probes.
     guessed: int = 0
     probed: int = 0
@@ -47,7 +48,7 @@ class MendedSearch:
 
     def __init__(self, task: Task, work: ResumableWork) -> None:
         self.task, self.work, self.effort = task, work, task.pipeline.effort
-        self.evidence = Evidence(cap=task.max_steps)
+        self.evidence = Evidence(cap=task.max_steps, stepped=task.stepped)
         rows = torch.arange(len(task.reference), device=work.device)
         #: The rows that count: of rival starts, the strongest.
         self.counted = rows[:: task.starts]
@@ -221,10 +222,12 @@ class MendedSearch:
             steps = task.max_steps - self.found.steps[rows]
             return self._further(rows, steps, task.schedule.tolerance)
 
-        pilot, queries = self.pilot, self.effort.queries
+        # On a staircase the lent slope misses the nearest steps, which every row then feels for.
+        felt, queries = self.counted if task.stepped else self.pilot, self.effort.queries
+        together = 1 if task.stepped else len(felt)
         for name, tries in (
             ("guesses", self.on("guesses", self.counted, lambda rows: tried(rows, 0))),
-            ("queries", self.on("queries", pilot, lambda rows: tried(rows, queries), len(pilot))),
+            ("queries", self.on("queries", felt, lambda rows: tried(rows, queries), together)),
         ):
             self.evidence.leads += (tries["lead"],)
             if (better := tries["lead"] > tuning.BETTER).any() and task.max_steps:

@@ -23,6 +23,8 @@ def bfloat16_is_harmless(task: Task, rows: Tensor) -> Tensor:
     gain, gradient = exact.slopes(x, rows)
     try:
         rough_gain, rough_gradient = task.objective(bfloat16=True).slopes(x, rows)
+    except torch.OutOfMemoryError:
+        raise
     except (RuntimeError, TypeError):
         # Some layers have no bfloat16 kernel.
         return torch.zeros_like(rows, dtype=torch.bool)

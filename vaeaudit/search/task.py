@@ -54,9 +54,11 @@ class Task:
         defences = self.pipeline.defences
         quantised = self.pipeline.code == "quantised" and attack.through != "encoder"
         self.random_gain = bool(defences and defences.random)
+        #: The gain is known to be a staircase, whose slope is only lent.
+        self.stepped = quantised or bool(defences and defences.stepped)
         if self.random_gain:
             self.schedule = tuning.NOISY
-        elif quantised or (defences and defences.stepped):
+        elif self.stepped:
             self.schedule = tuning.STEPPED
         #: While an attack seeks the smallest change, and the radius of each of its rows.
         self.shrinking, self.radii = attack.minimises, None

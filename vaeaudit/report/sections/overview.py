@@ -10,7 +10,7 @@ from vaeaudit.report.document import Facts, Section
 from vaeaudit.report.formatting import budget, format_of, number, with_interval
 from vaeaudit.report.sections import cases
 from vaeaudit.report.sections.causes import check_lines
-from vaeaudit.result.record import ModelInfo, Record
+from vaeaudit.result.record import UNEXPLORED, ModelInfo, Record
 
 _BRIEF_NOTES = 2
 
@@ -26,7 +26,7 @@ def overview(record: Record, *, brief: bool = False) -> Section:
         ("Clean", _clean(record)),
         ("Checks", _check_tally(record)),
         *(("Mended", line) for line in check_lines(record, "mended") if not brief),
-        *(("Note", note) for note in notes),
+        *(("Note", note) for note in [*_unexplored(record), *notes]),
     ]
     return Section("What was audited" * (not brief), [Facts(rows)])
 
@@ -80,3 +80,11 @@ def _clean(record: Record) -> str:
         if each.main and name in record.clean.figures.keys() - {metric, "rmse"}
     )
     return f"reconstruction {CLEAN_METRICS[metric].label} {quality}; {active}{others}"
+
+
+def _unexplored(record: Record) -> list[str]:
+    """Return what checks could not look behind, which is news even where they pass."""
+    parts = (
+        check.detail.partition(UNEXPLORED) for check in record.checks if check.status != "failed"
+    )
+    return list(dict.fromkeys(mark + rest for _, mark, rest in parts if mark))

@@ -81,6 +81,8 @@ def _hidden_units(task: Task, row: Tensor) -> Iterator[Tensor]:
         with torch.enable_grad():
             count = units(region.x.clone().requires_grad_()).shape[1]
         slopes = task.pipeline.encoder_batches.map(gradients, count) if count else None
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError:
         # It cannot be watched, which `suspects_of` reports.
         return

@@ -66,6 +66,8 @@ def suspects_of(task: Task, rows: Tensor) -> Suspects:
                     o.slopes(x, rows)[1] for o in (exact, replace(exact, bridges=bridges))
                 )
             matters = bool((lent - plain).norm() > 1e-3 * plain.norm())
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError:
         # A model may do with a detached value what torch allows for no other.
         gaps += map(str, sorted({*bridges.cuts, *bridges.flats}))
