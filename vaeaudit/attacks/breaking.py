@@ -65,6 +65,7 @@ ATTACKS = [
         control="conceal_noise",
         main_metrics=("distance",),
         gain=conceal.gain,
+        schedule=lambda task: tuning.SMALLEST,
         goal=_hidden_gain,
         progress=_share_hidden,
     ),

@@ -4,7 +4,7 @@ They were tuned on the demo model, a small NVAE and Stable Diffusion's VAE. A ch
 changes what an audit finds, and so raises `SEARCH_VERSION`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class StepSchedule:
     first_heat: int = 4
     #: The gain is drawn afresh at each step, so the last point counts, and not the luckiest.
     noisy: bool = False
+    #: The cap of a first search. What is left of --steps goes where the convergence test asks.
+    first_search: int = 200
 
 
 # Schedules
@@ -53,10 +55,14 @@ AWAY_SHARP = StepSchedule(0.3, 0.8, 30, annealing=40, tolerance=0.01)
 OUTPUT_SHARP = StepSchedule(0.9, 0.8, 40, annealing=90, momentum=0.6, tolerance=0.005)
 #: The race among starts on a sharp posterior. Dropping starts sooner loses the best ones.
 OPENING_SHARP = StepSchedule(0.7, 0.85, 60, momentum=0.7, tolerance=0, first_heat=8)
-#: For the smallest change, a start counts for less, since the radius leads the way.
-SMALLEST = StepSchedule(2.5, 0.7, 6, momentum=0.4, sideways=0.5, tolerance=0.003, first_heat=3)
+#: The smallest change must not stop at a saddle, nor wait for the few rows that never settle.
+SMALLEST = replace(
+    OUTPUT, sideways=0.7, tolerance=0.003, promise=0.05, first_heat=3, first_search=36
+)
 #: Momentum and a step that ends short average out a random defence.
-NOISY = StepSchedule(1, annealing=100, momentum=0.6, tolerance=0, first_heat=16, noisy=True)
+NOISY = StepSchedule(
+    1, annealing=100, momentum=0.6, tolerance=0, first_heat=16, noisy=True, first_search=100
+)
 #: Through a quantiser or a filter, steps must stay long enough to change tokens.
 STEPPED = StepSchedule(1, annealing=100, momentum=0.5, tolerance=0.01, promise=0, first_heat=16)
 #: A lent slope is only roughly right, so the step must not shrink at each loss.
@@ -64,8 +70,6 @@ BRIDGED = StepSchedule(annealing=30, momentum=0.7, tolerance=0.01, promise=0, fi
 
 # The ascent
 
-#: The cap of a first search. What is left of --steps goes where the convergence test asks.
-FIRST_SEARCH = 200
 #: What the step is multiplied by after a move that gained: slower than it shrinks, so it settles.
 GROW = 1.1
 #: The share of the first step at which annealing ends, short enough to settle on a peak.

@@ -67,9 +67,7 @@ class Task:
             self.radii = clean.inputs.new_full((len(self.reference), 1), min(usual, case.radius))
         self._gradients = itertools.count()
         self.max_steps = (settings.steps or 0) * (settings.refine or not attack.rival_starts)
-        self.first_steps = min(
-            self.max_steps, self.schedule.annealing if self.random_gain else tuning.FIRST_SEARCH
-        )
+        self.first_steps = min(self.max_steps, self.schedule.first_search)
         self.bfloat16 = False
         self.bridges: Bridges | None = None
 
