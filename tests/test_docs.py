@@ -71,6 +71,17 @@ class ImageVAE(vaeaudit.Adapter):
         return Normal((z @ self.axes + self.centre).view(-1, *self.input_shape), 0.2)
 
 
+class PlainVAE(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.decoder = torch.nn.Linear(784, 48), torch.nn.Linear(24, 784)
+
+    def forward(self, x):
+        mean, log_variance = self.encoder(x.flatten(1)).chunk(2, dim=1)
+        z = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+        return self.decoder(z).clamp(0, 1), mean, log_variance
+
+
 def load_stand_in(model, adapter=None, **options):
     own = f"{__name__}:ImageVAE" if Path(model).name in MODELS else None
     return load_adapter(model, adapter or own, **options)
@@ -102,6 +113,12 @@ def stand_ins(tmp_path_factory):
     axes = torch.linalg.svd(rows - rows.mean(0), full_matrices=False).Vh[:24].clone()
     for name in MODELS:
         torch.save({"centre": rows.mean(0), "axes": axes}, folder / name)
+    plain = PlainVAE()
+    plain.encoder.weight.data, plain.decoder.weight.data = torch.cat([axes, 0 * axes]), axes.T
+    plain.encoder.bias.data = torch.cat([-axes @ rows.mean(0), torch.full((24,), -3.0)])
+    plain.decoder.bias.data = rows.mean(0)
+    torch.save(plain.state_dict(), folder / "vae.pt")
+    (folder / "model.py").write_text(f"from {__name__} import PlainVAE as VAE")
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "pump.py").write_text(f"from {__name__} import PumpVAE")
     (folder / "pump.ckpt").touch()
