@@ -14,6 +14,7 @@ _HOMES = {
     "Unfinished": "errors",
     "audit": "auditing.run",
     "check_adapter": "auditing.adapter_check",
+    "harden": "hardening.run",
     "load_adapter": "adapters.registry",
     "load_result": "result",
     "load_weights": "adapters.weights",
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from vaeaudit.errors import AdapterError as AdapterError
     from vaeaudit.errors import InputError as InputError
     from vaeaudit.errors import Unfinished as Unfinished
+    from vaeaudit.hardening.run import harden as harden
     from vaeaudit.model.adapter import Adapter as Adapter
     from vaeaudit.model.similarity import msssim as msssim
     from vaeaudit.result import Result as Result

@@ -81,6 +81,12 @@ def weights_in(checkpoint: Any, source: str, *, weights: str | None = None) -> d
     return _chosen(averages_in(checkpoint, state, named), weights, source)
 
 
+def as_saved(checkpoint: Mapping[Any, Any], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return what `weights_in` gave for `checkpoint`, under the names that it has there."""
+    names = map(str, _state_in(checkpoint))
+    return {name: weights[_unwrapped(name)] for name in names if _unwrapped(name) in weights}
+
+
 def _state_in(entries: Mapping[Any, Any], depth: int = 0) -> Mapping[Any, Any]:
     """Return the weights by name. Networks saved side by side get their keys as prefixes."""
     if depth == _MAX_NESTING:

@@ -7,7 +7,7 @@ import typer
 
 from vaeaudit import __version__
 from vaeaudit.cli.allocator import keep_freed_memory
-from vaeaudit.cli.commands import adapter, compare, gate, policy, report, run, score
+from vaeaudit.cli.commands import adapter, compare, gate, harden, policy, report, run, score
 from vaeaudit.cli.exits import Exit
 from vaeaudit.cli.flags import Group, add_commands
 from vaeaudit.cli.streams import protect_streams
@@ -21,6 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 add_commands(app, demo=run.demo, run=run.run, score=score.score, gate=gate.gate)
+add_commands(app, harden=harden.harden)
 add_commands(app, policy=policy.policy, compare=compare.compare, report=report.report)
 _adapters = typer.Typer(cls=Group, help="List, write and check adapters.", no_args_is_help=True)
 add_commands(_adapters, list=adapter.list_adapters, new=adapter.new, check=adapter.check)

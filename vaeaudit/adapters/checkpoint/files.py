@@ -4,7 +4,7 @@ import copy
 import os
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -23,6 +23,7 @@ MAX_PICKLE_BYTES = 256 * 2**20
 # The older non-zip format starts with three small pickles before the saved object.
 _LEGACY_PICKLES = 4
 _RESAVE = "Copy it again, or save the weights with torch.save(model.state_dict(), path)."
+Placement = str | Callable[[Any, str], Any]
 _already_read: ContextVar[dict[Path, Any] | None] = ContextVar("already_read", default=None)
 
 
@@ -53,7 +54,20 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Any:
     return copy.copy(known[path])
 
 
-def _read(path: Path) -> Any:
+def read_with_storages(path: Path) -> tuple[Any, dict[str, torch.UntypedStorage]]:
+    """Return a fresh reading and, of a `torch.save` file, its tensors' memory by key."""
+    survey, storages = Survey(), []
+
+    def note(storage: torch.UntypedStorage, _device: str) -> torch.UntypedStorage:
+        storages.append(storage)
+        return storage
+
+    # Both meet each storage first at the same place in the pickle.
+    checkpoint = _read(path, survey, note)
+    return checkpoint, dict(zip(survey.storage_bytes, storages, strict=False))
+
+
+def _read(path: Path, survey: Survey | None = None, place: Placement = "cpu") -> Any:
     try:
         with path.open("rb") as file:
             head = file.read(9)
@@ -70,7 +84,7 @@ def _read(path: Path) -> Any:
             "If it came from Git LFS or a download, fetch it again."
         )
     try:
-        return _read_torch(path, zipped=head.startswith(b"PK"))
+        return _read_torch(path, survey or Survey(), place, zipped=head.startswith(b"PK"))
     except InputError:
         raise
     except Exception as error:
@@ -91,8 +105,7 @@ def _read_safetensors(path: Path) -> dict[str, torch.Tensor]:
         ) from error
 
 
-def _read_torch(path: Path, *, zipped: bool) -> Any:
-    survey = Survey()
+def _read_torch(path: Path, survey: Survey, place: Placement, *, zipped: bool) -> Any:
     compressed = False
     if zipped:
         with zipfile.ZipFile(path) as archive:
@@ -137,4 +150,4 @@ def _read_torch(path: Path, *, zipped: bool) -> Any:
             if survey.protocol <= 2
             else {"weights_only": False, "pickle_module": restricted_pickle(survey)}
         )
-        return torch.load(path if mapped else file, map_location="cpu", mmap=mapped, **reader)
+        return torch.load(path if mapped else file, map_location=place, mmap=mapped, **reader)

@@ -1,6 +1,8 @@
 """NVAE as a hierarchical adapter."""
 
+import copy
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +11,7 @@ from torch.nn import functional
 
 from vaeaudit.adapters.checkpoint import read_checkpoint
 from vaeaudit.adapters.nvae.config import Config, config_in
-from vaeaudit.adapters.nvae.folding import load_folded
+from vaeaudit.adapters.nvae.folding import load_folded, load_trainable
 from vaeaudit.adapters.nvae.likelihoods import gaussian, likelihood
 from vaeaudit.adapters.nvae.network import Network
 from vaeaudit.adapters.weights import read_weights, weights_in
@@ -41,6 +43,13 @@ class NVAE(Adapter):
     def recognises(cls, model: str) -> bool:
         # Either is enough, so that a file that lacks the other is refused by the weight's name.
         return not {"prior_ftr0", "enc_sampler.0.log_weight_norm"}.isdisjoint(read_weights(model))
+
+    def unfolded(self, weights: Mapping[str, Tensor]) -> "NVAE":
+        """Return this model with the checkpoint's own `weights` as its encoder's parameters."""
+        twin, outline = copy.deepcopy(self), Network(self.config)
+        for part in ("stages", "taps", "posteriors"):
+            setattr(twin.net, part, load_trainable(getattr(outline, part), weights))
+        return twin
 
     def prepare(self, x: Tensor) -> Tensor:
         return self.config.data.prepare(x, self.config.num_x_bits)

@@ -5,7 +5,16 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
-from vaeaudit.adapters.nvae.layers import UNUSED, Conv, Norm, Phases, stored_layers, stored_shapes
+from vaeaudit.adapters.nvae.layers import (
+    UNUSED,
+    Conv,
+    Norm,
+    Phases,
+    Stored,
+    Trainable,
+    stored_layers,
+    stored_shapes,
+)
 from vaeaudit.adapters.weights import require_weights
 from vaeaudit.errors import InputError
 
@@ -29,14 +38,7 @@ def load_folded(network: nn.Module, weights: Mapping[str, Tensor], source: str) 
         source,
     )
     for layer in stored_layers(network):
-        # Copies, since stored tensors are views into a mapped file that holds the optimizer too.
-        layer.load(
-            {
-                name: weights[layer.full_name(name)].detach().to(torch.float32, copy=True)
-                for name in layer.shapes
-                if name not in UNUSED
-            }
-        )
+        layer.load(_tensors_of(layer, weights))
         # A sum is finite only if every term is, and takes no second copy of the weights.
         if not all(tensor.sum().isfinite() for tensor in layer.buffers()):
             raise InputError(
@@ -47,6 +49,23 @@ def load_folded(network: nn.Module, weights: Mapping[str, Tensor], source: str) 
         layers = _fused(_doubled_late(chain))
         del chain[:]
         chain.extend(layers)
+
+
+def load_trainable(part: nn.Module, weights: Mapping[str, Tensor]) -> nn.Module:
+    """Return an unloaded `part` of a network with its `weights` as parameters, and not folded."""
+    for name, layer in list(part.named_modules()):
+        if isinstance(layer, Stored):
+            part.set_submodule(name, Trainable(layer, _tensors_of(layer, weights)))
+    return part
+
+
+def _tensors_of(layer: Stored, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    # Copies, since stored tensors are views into a mapped file that holds the optimizer too.
+    return {
+        name: weights[layer.full_name(name)].detach().to(torch.float32, copy=True)
+        for name in layer.shapes
+        if name not in UNUSED
+    }
 
 
 def _doubled_late(chain: Iterable[nn.Module]) -> list[nn.Module]:

@@ -1,5 +1,6 @@
 """The layers that take tensors from a checkpoint. None allocates anything until it is loaded."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Literal
 
@@ -68,12 +69,12 @@ class Conv(Stored):
     def load(self, stored: Mapping[str, Tensor]) -> None:
         weight = stored["weight"]
         if self.mask:
-            weight *= self.mask(weight.shape)
+            weight = weight * self.mask(weight.shape)
         if "log_weight_norm" in stored:
             # In float64, so that the model's hash does not depend on a machine's order of summing.
             norm = torch.linalg.vector_norm(weight.double(), dim=(1, 2, 3), keepdim=True)
-            weight *= (stored["log_weight_norm"].double().exp() / (norm + EPSILON)).float()
-        super().load({"weight": weight, "bias": stored.get("bias", torch.zeros(len(weight)))})
+            weight = weight * (stored["log_weight_norm"].double().exp() / (norm + EPSILON)).float()
+        super().load({"weight": weight, "bias": stored.get("bias", weight.new_zeros(len(weight)))})
 
     def forward(self, t: Tensor) -> Tensor:
         if self.pointwise and t.is_cpu:
@@ -134,6 +135,27 @@ class Start(Stored):
 
     def forward(self, batch: int) -> Tensor:
         return self.state.expand(batch, -1, -1, -1)
+
+
+class Trainable(nn.Module):
+    """A layer whose parameters are the checkpoint's own tensors, and are worked in at each call."""
+
+    def __init__(self, layer: Stored, stored: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        # Not as a submodule: what it holds is derived, and belongs in no state dict.
+        self._layer = [layer]
+        self._names = list(stored)
+        for name, tensor in stored.items():
+            if name.startswith("running_"):
+                self.register_buffer(name, tensor)
+            else:
+                self.register_parameter(name, nn.Parameter(tensor))
+
+    def forward(self, t: Tensor) -> Tensor:
+        layer = copy.copy(self._layer[0])
+        layer._buffers = {}
+        layer.load({name: getattr(self, name) for name in self._names})
+        return layer.forward(t)
 
 
 class Phases(nn.Module):

@@ -141,7 +141,12 @@ def encoder_of(module: nn.Module) -> Callable[..., Any] | None:
 
 
 def copied(module: nn.Module) -> nn.Module:
-    """Return a float32 copy on the CPU. Training leaves tensors behind that deepcopy refuses."""
+    """Return a float32 copy on the CPU, in eval mode."""
+    return duplicated(module).float().cpu().eval()
+
+
+def duplicated(module: nn.Module) -> nn.Module:
+    """Return a copy. Training leaves tensors behind that deepcopy refuses."""
 
     class Detaching(TorchFunctionMode):
         def __torch_function__(
@@ -152,8 +157,7 @@ def copied(module: nn.Module) -> nn.Module:
             return func(*args, **kwargs or {})
 
     with Detaching():
-        duplicate = copy.deepcopy(module)
-    return duplicate.float().cpu().eval()
+        return copy.deepcopy(module)
 
 
 def _joined(

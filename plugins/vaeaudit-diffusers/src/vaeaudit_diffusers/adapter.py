@@ -37,6 +37,7 @@ class DiffusersVAE(vaeaudit.Adapter):
             raise vaeaudit.InputError(f"Cannot use {size} as --size: give at most {MAX_SIZE}.")
         source = locate(path, revision, subfolder)
         self.net = build(source)
+        self.files = source.files
         self.form = form = find_form(self.net, source.name)
         self.pixels = pixels_of(self.net, form)
         self.size = self._checked(size)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ class Source:
     config: dict[str, Any]
     #: Fetches the weights, if need be, and reads them.
     read: Callable[[], Weights]
+    #: The config and, once read, the weights, by their names in a model folder.
+    files: dict[str, Path] = field(default_factory=dict)
 
 
 def is_source(model: str) -> bool:
@@ -66,7 +68,9 @@ def locate(model: str, revision: str | None, subfolder: str | None) -> Source:
         raise vaeaudit.InputError(
             f"{model} is one part of sharded weights. Give --model its folder, {path.parent}."
         )
-    return Source(model, _config_beside(path), partial(vaeaudit.read_weights, path))
+    config, kind = _config_beside(path), "safetensors" if path.suffix == ".safetensors" else "bin"
+    files = {"config.json": path.with_name("config.json"), f"{_STEM}.{kind}": path}
+    return Source(model, config, partial(vaeaudit.read_weights, path), files if config else {})
 
 
 def _config_beside(weights: Path) -> dict[str, Any]:
@@ -93,7 +97,8 @@ def _search(model: str, folders: tuple[str, ...], find: Find) -> Source:
             config = vaeaudit.read_config(path)
             if "_class_name" in config:
                 name = f"{model.rstrip('/')}/{folder}".rstrip("/")
-                return Source(name, config, partial(_read_folder, name, folder, find))
+                files = {"config.json": path}
+                return Source(name, config, partial(_read_folder, name, folder, find, files), files)
     places = ", ".join(f"{folder}config.json" for folder in folders)
     if Path(model).is_dir():
         raise vaeaudit.InputError(
@@ -107,10 +112,10 @@ def _search(model: str, folders: tuple[str, ...], find: Find) -> Source:
     )
 
 
-def _read_folder(name: str, folder: str, find: Find) -> Weights:
+def _read_folder(name: str, folder: str, find: Find, met: dict[str, Path]) -> Weights:
     def required(*files: str) -> Path:
         if path := next(filter(None, (find(folder + file) for file in files)), None):
-            return path
+            return met.setdefault(path.name, path)
         raise vaeaudit.InputError(
             f"{name} has no {files[0]}. Fetch all the weights too, or give --model a file that "
             "holds them."

@@ -26,6 +26,7 @@ class PythaeVAE(vaeaudit.Adapter):
         super().__init__()
         self.saved = saved = read_saved(path)
         self.net = load_networks(saved, trust_pickle)
+        self.files = {file.name: file for file in saved.folder.iterdir() if file.is_file()}
         self.notes = [f"The model is pythae's {saved.kind}."]
         if saved.bernoulli:
             self.bounds = (0.0, 1.0)

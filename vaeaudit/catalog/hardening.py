@@ -1,0 +1,69 @@
+"""The settings of `vaeaudit harden`, and every tuned number of its training with the reason."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from vaeaudit.catalog.effort import LARGE, MEDIUM, SMALL, Effort
+from vaeaudit.catalog.option import AUDITED, Option, Options
+from vaeaudit.catalog.settings import Number
+
+Share = Annotated[Number, Field(gt=0, lt=1)]
+
+
+class TrainingSettings(Options):
+    """What hardening takes beside the settings of its audits."""
+
+    max_loss: Annotated[
+        Share, Option(AUDITED, "SHARE", "Clean MS-SSIM may fall so far; RMSE rise 5 times as far.")
+    ] = 0.01
+    max_shift: Annotated[
+        Share, Option(AUDITED, "SHARE", "Of its length, a clean code may move so far beyond its σ.")
+    ] = 0.05
+    updates: Annotated[
+        Annotated[int, Field(ge=1, le=10**8)] | None,
+        Option(AUDITED, "N", "Batches to train on. Default: by model size."),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Course:
+    """How much training suits a model of some size."""
+
+    updates: int
+    batch: int
+    #: Held-out inputs on which clean quality is watched, and those of them that are attacked.
+    watched: int
+    attacked: int
+    #: How often that is done.
+    checks: int
+
+
+COURSES: dict[Effort, Course] = {
+    SMALL: Course(4000, 64, watched=512, attacked=48, checks=20),
+    MEDIUM: Course(1500, 32, watched=256, attacked=16, checks=12),
+    LARGE: Course(400, 4, watched=32, attacked=4, checks=6),
+}
+
+#: An RMSE that is 5% higher is about as plain to see as an MS-SSIM that is 1% lower.
+RMSE_PER_MSSSIM = 5.0
+#: The share of the allowance to steer for. The rest is for the noise of the measure.
+AIM = 0.85
+#: The training attack's steps, in radii. The first is long, since it starts from noise.
+ATTACK_STEPS = (1.5, 0.75)
+#: The training radius, as a share of the radius that breaks held-out inputs at the time.
+RADIUS_SHARE = 0.8
+#: Steps of the attack on held-out inputs, and how fast it changes an input's radius at first.
+WATCH_STEPS, WATCH_GROWTH = 16, 0.25
+#: The peak rate is that at which one update by the gradient's sign moves clean codes this far,
+#: in squared allowances. It is a share of each weight's RMS, and never above the second number.
+FIRST_MOVE, HIGHEST_RATE = 30.0, 0.03
+#: The share of the updates over which the rate rises. It then falls to 0 in a line.
+WARM_UP = 0.05
+#: The weight of the clean term: at first, its limits, and its logarithm's largest step.
+CLEAN_WEIGHT, CLEAN_WEIGHT_LIMITS, CLEAN_WEIGHT_STEP = 2.0, (0.25, 1000.0), 0.05
+#: The weights that are judged are an average over about this share of the updates.
+AVERAGED = 0.02
+#: bfloat16 is used if its rounding moves the codes less than this, in squared allowances.
+HARMLESS_ROUNDING = 0.01

@@ -1,0 +1,1 @@
+"""Fine-tune an encoder against an attack, and prove the gain with audits."""
