@@ -10,7 +10,9 @@ import shutil
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -104,12 +106,13 @@ class _File(Copy):
 class _Folder(Copy):
     def __init__(self, adapter: Adapter, files: Mapping[str, Path]) -> None:
         self._origin, self._files, self.names = origin_of(adapter), files, [MODEL]
-        self._stored = {n: Rewritable(p) for n, p in files.items() if n.endswith(_WEIGHT_FILES)}
-        self.weights = {
-            f"{name}.{key}": tensor
-            for name, file in self._stored.items()
-            for key, tensor in _weights_of(file, adapter).items()
-        }
+        self._stored, self.weights = {}, {}
+        for name in (name for name in files if name.endswith(_WEIGHT_FILES)):
+            # What holds no weights, as a scheduler's state, is copied like any other file.
+            with suppress(InputError):
+                file = Rewritable(files[name])
+                self.weights |= {f"{name}.{n}": t for n, t in _weights_of(file, adapter).items()}
+                self._stored[name] = file
 
     def write(self, folder: Path) -> None:
         for name, source in self._files.items():
@@ -141,7 +144,8 @@ class _Object(Copy):
     def loaded(self, folder: Path, name: str) -> Adapter:
         if isinstance(self._module, Adapter):
             return self._module
-        return as_adapter(self._module, **self._conventions.as_options())
+        options: dict[str, Any] = self._conventions.as_options()
+        return as_adapter(self._module, **options)
 
     def module(self, loaded: Adapter) -> nn.Module:
         return self._module
@@ -164,5 +168,6 @@ def _digest(tensor: Tensor) -> str:
 
 def _most_alike(name: str, keys: list[str]) -> list[str]:
     """Return the keys that end most like `name`."""
-    shared = {key: len(os.path.commonprefix([f".{name}"[::-1], f".{key}"[::-1]])) for key in keys}
-    return [key for key in keys if shared[key] == max(shared.values())]
+    ends = (zip(name.split(".")[::-1], key.split(".")[::-1], strict=False) for key in keys)
+    lengths = [sum(accumulate((a == b for a, b in pairs), min)) for pairs in ends]
+    return [key for key, length in zip(keys, lengths, strict=True) if length == max(lengths)]

@@ -41,9 +41,9 @@ class Course:
 
 
 COURSES: dict[Effort, Course] = {
-    SMALL: Course(4000, 64, watched=512, attacked=48, checks=20),
-    MEDIUM: Course(1500, 32, watched=256, attacked=16, checks=12),
-    LARGE: Course(400, 4, watched=32, attacked=4, checks=6),
+    SMALL: Course(3000, 32, watched=512, attacked=48, checks=12),
+    MEDIUM: Course(600, 16, watched=128, attacked=16, checks=6),
+    LARGE: Course(240, 4, watched=16, attacked=4, checks=3),
 }
 
 #: An RMSE that is 5% higher is about as plain to see as an MS-SSIM that is 1% lower.
@@ -51,18 +51,22 @@ RMSE_PER_MSSSIM = 5.0
 #: The share of the allowance to steer for. The rest is for the noise of the measure.
 AIM = 0.85
 #: The training attack's steps, in radii. The first is long, since it starts from noise.
-ATTACK_STEPS = (1.5, 0.75)
+ATTACK_STEPS = (2.0, 1.0, 0.5)
+#: The loss is the root of an attack's drift plus this, which gives it a finite slope at 0.
+SMOOTH_BELOW = 0.01
 #: The training radius, as a share of the radius that breaks held-out inputs at the time.
-RADIUS_SHARE = 0.8
+RADIUS_SHARE = 1.1
 #: Steps of the attack on held-out inputs, and how fast it changes an input's radius at first.
 WATCH_STEPS, WATCH_GROWTH = 16, 0.25
 #: The peak rate is that at which one update by the gradient's sign moves clean codes this far,
 #: in squared allowances. It is a share of each weight's RMS, and never above the second number.
-FIRST_MOVE, HIGHEST_RATE = 30.0, 0.03
+FIRST_MOVE, HIGHEST_RATE = 3.0, 0.03
 #: The share of the updates over which the rate rises. It then falls to 0 in a line.
 WARM_UP = 0.05
-#: The weight of the clean term: at first, its limits, and its logarithm's largest step.
-CLEAN_WEIGHT, CLEAN_WEIGHT_LIMITS, CLEAN_WEIGHT_STEP = 2.0, (0.25, 1000.0), 0.05
+#: The weight of the clean term: its limits, and its logarithm's largest step.
+CLEAN_WEIGHT_LIMITS, CLEAN_WEIGHT_STEP = (0.1, 1000.0), 0.05
+#: Clean quality is measured so many times for each attack on held-out inputs, which costs more.
+STEERS_PER_CHECK = 4
 #: The weights that are judged are an average over about this share of the updates.
 AVERAGED = 0.02
 #: bfloat16 is used if its rounding moves the codes less than this, in squared allowances.

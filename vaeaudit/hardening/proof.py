@@ -1,20 +1,107 @@
-"""Which audits prove a hardening, and which inputs they take."""
+"""The audits that prove a hardening, and the inputs that they take."""
 
+import math
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+import torch
+
+from vaeaudit.auditing.forecast import forecast
+from vaeaudit.auditing.run import Job, _draw
 from vaeaudit.catalog.settings import Settings, attacks_that
 from vaeaudit.common.validation import validated
+from vaeaudit.errors import InputError
+from vaeaudit.model.adapter import Adapter
+from vaeaudit.model.clean import CleanPass
 from vaeaudit.model.pipeline import Pipeline
-from vaeaudit.search.plan import completed
+from vaeaudit.result.folder import REPORT_PAGE
+from vaeaudit.result.hardened import Audits
+from vaeaudit.runtime.progress import Phase, Progress, ProgressTracker
+from vaeaudit.runtime.ranks import Ranks
+from vaeaudit.search.plan import cases_of, completed
 from vaeaudit.search.threat import NORMS
 
+_STAGES = ("before", "after")
+AUDIT_FOLDERS = [stage + end for stage in _STAGES for end in ("", *(f"-{n}" for n in NORMS))]
 #: By default the audits take at most these shares of the data, so that some is left to train on.
 _SHARES = {"references": 0.15, "targets": 0.03, "calibration": 0.15}
 #: Budgets, which mean nothing in another norm, and what only the detector's attacks need.
 _OF_ONE_NORM = ("radius", "cap", "calibration")
 
 
-def audit_settings(
+@dataclass
+class Proof:
+    """`plan` it before training, which must then keep clear of `drawn`."""
+
+    given: dict[str, Any]
+    data: Any
+    anomalies: Any
+    out: Path
+    tracker: ProgressTracker
+    ranks: Ranks
+
+    def plan(self, pipeline: Pipeline, inputs: int) -> None:
+        self._pairs = _settings(self.given, pipeline, inputs, anomalies=self.anomalies is not None)
+        self._jobs = {
+            stage + ending: Job(
+                settings,
+                self.data,
+                None if ending else self.anomalies,
+                out=self.out / (stage + ending),
+                progress=self._hear if self.tracker.listener else None,
+                ranks=self.ranks,
+            )
+            for ending, settings in self._pairs.items()
+            for stage in _STAGES
+        }
+        settings = completed(self._jobs["before"].settings, pipeline)
+        self.drawn, again = (
+            _draw(pipeline.spec, settings, self.data, self.anomalies) for _ in range(2)
+        )
+        if not torch.equal(self.drawn.references.values, again.references.values):
+            raise InputError(
+                "The data gives other inputs each time it is read, so none can be held out for the "
+                "audits. Turn off its shuffling and random augmentation."
+            )
+
+    def forecast(self, pipeline: Pipeline) -> dict[Phase, float]:
+        """Return the seconds that each audit is expected to take, if anyone listens."""
+        drawn = self.drawn
+        roles = [drawn.references, drawn.targets, *([drawn.anomalies] if drawn.anomalies else [])]
+        expected: dict[Phase, float] = {}
+        for ending in self._pairs if self.tracker.listener else ():
+            settings = completed(self._jobs["before" + ending].settings, pipeline)
+            clean = CleanPass.of(pipeline, drawn.space, roles, settings.k_a or ())
+            phases = forecast(
+                clean, settings, cases_of(settings, pipeline.groups), self.ranks.count
+            )
+            expected |= {("audit", stage + ending): sum(phases.values()) for stage in _STAGES}
+        return expected
+
+    def audits(self, original: Adapter, new: Adapter, deadline: float) -> list[Audits]:
+        """Run them all, or take them up again. Only the first process gets the results."""
+        results = []
+        for name, planned in self._jobs.items():
+            left = max(deadline - time.monotonic(), 1e-3)
+            job = self._jobs[name] = replace(planned, time_limit=left if left < math.inf else None)
+            with self.tracker.phase("audit", name):
+                result, _ = job.run(original if name.startswith("before") else new)
+            if result and self.ranks.rank == 0:
+                result.write_page(self.out / name / REPORT_PAGE)
+                results.append(result)
+        return [Audits(*pair) for pair in zip(results[::2], results[1::2], strict=True)]
+
+    def finish(self) -> None:
+        for job in self._jobs.values():
+            job.finish()
+
+    def _hear(self, progress: Progress) -> None:
+        self.tracker.advance(progress.share)
+
+
+def _settings(
     given: dict[str, Any], pipeline: Pipeline, inputs: int, *, anomalies: bool
 ) -> dict[str, dict[str, Any]]:
     """Return the settings of each pair of audits, by the ending of its folders' names.

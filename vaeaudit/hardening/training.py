@@ -1,7 +1,8 @@
-"""Train the encoder to give an attacked input the code that the original gives the clean one."""
+"""Train the encoder to keep its code under attack, and the original's code on clean inputs."""
 
 import math
-from dataclasses import asdict, dataclass
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from vaeaudit.hardening.inputs import Lessons
 from vaeaudit.hardening.watch import Watch
 from vaeaudit.hardening.weights import holding
 from vaeaudit.model.codes import Code
-from vaeaudit.result.hardened import Cost
+from vaeaudit.result.hardened import Cost, Training
 from vaeaudit.runtime.batching import flat
 from vaeaudit.runtime.randomness import generator_for
 from vaeaudit.runtime.ranks import Ranks
@@ -34,7 +35,7 @@ class Steering:
     bfloat16: bool = False
     #: It is set so that clean training inputs drift by `wanted_drift`, and that so that held-out
     #: ones spend their allowance.
-    clean_weight: float = tuning.CLEAN_WEIGHT
+    clean_weight: float = 1.0
     wanted_drift: float = tuning.AIM / 2
     drift: float = 0.0
     #: Of the best weights so far, which are at first the original's.
@@ -86,7 +87,10 @@ class Trainer:
             steering.strength = self._measured_strength()
         steering.bfloat16 = self._pipeline.may_use_bfloat16
         steering.bfloat16 &= self._drift_with(self._original) < tuning.HARMLESS_ROUNDING
-        self._gradients()
+        if found := self._gradients():
+            # At the allowance, both terms then weigh about the same.
+            weight = found[1] / 2 / steering.wanted_drift
+            steering.clean_weight = _within(weight, *tuning.CLEAN_WEIGHT_LIMITS)
         steering.rate = tuning.HIGHEST_RATE / 100
         for _ in range(3):
             stepped = [
@@ -99,9 +103,12 @@ class Trainer:
 
     def update(self) -> None:
         steering, total = self.steering, self._course.updates
-        if (drift := self._gradients()) is not None:
+        if found := self._gradients():
+            drift = found[0]
             rising, falling = (steering.updates + 1) / total, 1 - steering.updates / total
             rate = steering.rate * min(rising / tuning.WARM_UP, falling)
+            # Too high a rate shakes the codes more than any clean weight can hold them.
+            rate *= _within(steering.wanted_drift / max(steering.drift, 1e-12), 0.1, 1)
             for group, size in zip(self._optimiser.param_groups, self._sizes, strict=True):
                 group["lr"] = rate * size
             self._optimiser.step()
@@ -112,8 +119,26 @@ class Trainer:
         for average, trained in zip(self._average, self._weights, strict=True):
             average.lerp_(trained.data, self._recent)
         steering.updates += 1
-        if self.done or steering.updates % max(total // self._course.checks, 20) == 0:
+        between = max(total // self._course.checks // tuning.STEERS_PER_CHECK, 10)
+        if self.done or steering.updates % (between * tuning.STEERS_PER_CHECK) == 0:
             self._check()
+        elif steering.updates % between == 0:
+            with holding(self._weights, self._average):
+                self._steer(self._ranks.gather(self._watch.cost())[0].spent)
+
+    def summary(self, norm: str) -> Training:
+        return Training(
+            inputs=len(self._lessons),
+            batch=self._lessons.batch_size,
+            updates=self.steering.updates,
+            kept_at=self.steering.kept_at,
+            weights=sum(weight.numel() for weight in self.best),
+            norm=norm,
+            radius=self.steering.radius,
+            clean_weight=self.steering.clean_weight,
+            rate=self.steering.rate,
+            cost=self.cost,
+        )
 
     def state(self) -> dict[str, Any]:
         return {
@@ -126,7 +151,8 @@ class Trainer:
     def restore(self, state: dict[str, Any]) -> None:
         self.steering = Steering(**state["steering"])
         self.cost = state["cost"] and Cost(**state["cost"])
-        self._optimiser.load_state_dict(state["optimiser"])
+        # A copy, since the state is mapped from a file that the next save replaces.
+        self._optimiser.load_state_dict(deepcopy(state["optimiser"]))
         for own, saved in zip(self._values(), state["values"], strict=True):
             own.copy_(saved)
 
@@ -138,11 +164,21 @@ class Trainer:
         """The latest update's share in an average."""
         return 1 / max(tuning.AVERAGED * self._course.updates, 5)
 
+    def _outputs(self, x: Tensor, y: Tensor) -> tuple[Code, Tensor | None]:
+        """A hierarchy's code says little of its reconstruction, so that is held too."""
+        with self._precision():
+            inference = self._pipeline.infer(x, y=y)
+            decoded = inference.reconstruction() if self._pipeline.groups > 1 else None
+            return inference.code(), decoded
+
     def _code(self, x: Tensor, y: Tensor) -> Code:
-        # Autocast's cache would go on serving a weight's old values.
-        half = self.steering.bfloat16
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=half, cache_enabled=False):
+        with self._precision():
             return self._pipeline.infer(x, y=y).code()
+
+    def _precision(self) -> torch.autocast:
+        # Autocast's cache would go on serving a weight's old values.
+        device, half = self._pipeline.device.type, self.steering.bfloat16
+        return torch.autocast(device, torch.bfloat16, enabled=half, cache_enabled=False)
 
     def _drift_with(self, values: Values) -> float:
         clean, some = self._watch.original, slice(self._pipeline.encoder_batches.size)
@@ -150,10 +186,10 @@ class Trainer:
             code = self._code(clean.inputs[some], clean.y[some])
         return float(self._watch.drift(code, clean.codes[some]).mean().nan_to_num(math.inf))
 
-    def _gradients(self) -> float | None:
+    def _gradients(self) -> tuple[float, float] | None:
         """Give the weights the gradient of the next batch, with length 1, on all processes.
 
-        Return the clean inputs' mean drift, or None if the batch gave no finite gradient.
+        Return the mean drift and harm, or None if the batch gave no finite gradient.
         """
         ranks, device, update = self._ranks, self._pipeline.device, self.steering.updates
         batch = self._lessons.batch(update, ranks.rank, ranks.count)
@@ -167,18 +203,24 @@ class Trainer:
                 t[first : first + size].to(device) for t in (batch.values, batch.y, noise)
             )
             with holding(self._weights, self._original):
-                wanted = self._code(x, y)
-            parts.append((torch.cat([x, self._attacked(x, y, wanted, start)]), y, wanted))
+                wanted, decoded = self._outputs(x, y)
+            parts.append((torch.cat([x, self._attacked(x, y, wanted, start)]), y, wanted, decoded))
 
         self._optimiser.zero_grad()
-        tally = torch.zeros(2, device=device)
-        for both, y, wanted in parts:
+        tally = torch.zeros(3, device=device)
+        for both, y, wanted, decoded in parts:
             with torch.enable_grad():
                 # A reentrant checkpoint gives its weights no gradient unless its input has one.
-                code = self._code(both.requires_grad_(), torch.cat([y, y]))
-                clean, attacked = self._watch.drift(code, Code.joined([wanted] * 2)).chunk(2)
-                (attacked + self.steering.clean_weight * clean).sum().backward()
-            tally += torch.stack([clean.sum(), clean.new_tensor(len(clean))])
+                code, output = self._outputs(both.requires_grad_(), torch.cat([y, y]))
+                own, moved = code[: len(y)], code[len(y) :]
+                clean = self._watch.drift(own, wanted)
+                attacked = self._watch.drift(moved, replace(wanted, mean=own.mean))
+                if output is not None and decoded is not None:
+                    clean = clean + self._watch.change(output[: len(y)], decoded)
+                # The root keeps inputs that cannot be saved from outweighing those that can.
+                harm = 2 * (attacked + tuning.SMOOTH_BELOW).sqrt()
+                (harm + self.steering.clean_weight * clean).sum().backward()
+            tally += torch.stack([clean.sum(), harm.sum(), clean.new_tensor(len(clean))])
         gradients = [_gradient(weight) for weight in self._weights]
         if ranks.count > 1:
             _sum_over_processes([*gradients, tally])
@@ -188,7 +230,7 @@ class Trainer:
         # So that neither a rare, huge loss nor a change of the clean weight upsets Adam.
         for gradient in gradients:
             gradient /= length
-        return float(tally[0] / tally[1])
+        return float(tally[0] / tally[2]), float(tally[1] / tally[2])
 
     def _attacked(self, x: Tensor, y: Tensor, wanted: Code, noise: Tensor) -> Tensor:
         region = self._watch.threat.region.around(x, self._space, self.steering.radius)
@@ -202,11 +244,13 @@ class Trainer:
             delta = region.project(delta + size * region.furthest(slope.nan_to_num()))
         return region.inputs(delta)
 
-    def _check(self) -> None:
+    def _steer(self, spent: float) -> None:
         steering = self.steering
-        spent = self._judge(self._average)
-        change = _within((tuning.AIM / max(spent, 1e-3)) ** 0.7, 0.5, 2)
-        steering.wanted_drift = max(steering.drift, 1e-9) * change
+        fitting = steering.drift * tuning.AIM / _within(spent, 1e-3, 1e6)
+        steering.wanted_drift *= _within(fitting / steering.wanted_drift, 0.1, 2) ** 0.5
+
+    def _check(self) -> None:
+        self._steer(spent := self._judge(self._average))
         # If the last weights cost too much, some point on the way to the best ones may not.
         for share in (0.85, 0.7, 0.5, 0.25) if self.done else ():
             if spent > 1:

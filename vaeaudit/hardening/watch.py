@@ -31,11 +31,6 @@ class Threat:
     #: The MS-SSIM below which, or the RMSE above which, a reconstruction is broken.
     broken_at: float
 
-    def around(self, x: Tensor, space: Space, radii: Tensor) -> Region:
-        """Return a ball for each input, in which δ is counted in that input's radius."""
-        ball = self.region.around(x, space, 1.0)
-        return self.region(x, space, 1.0, ball.low / radii, ball.high / radii)
-
 
 class Watch:
     """Build it while the model has its original weights."""
@@ -59,6 +54,7 @@ class Watch:
                 "The model's codes are not finite, or the same for every input, so there is "
                 "nothing to keep. Check the model and its data with `vaeaudit run`."
             )
+        self._before = self._quality(original)
         self._floor = settings.max_shift**2 * codes.mean.square().mean()
         # A latent that is all noise carries nothing, and so adds nothing to the allowance.
         noise = codes.std.square().mean(dim=0) if isinstance(codes, GaussianCode) else 0
@@ -77,10 +73,19 @@ class Watch:
         terms = shift / (original.std.square() + self._floor) + 2 * spread
         return terms.sum(dim=1) / self._latents
 
+    def change(self, decoded: Tensor, original: Tensor) -> Tensor:
+        """Return how far each reconstruction is from the original's, about 1 at the allowance."""
+        likeness = self._likeness(decoded, original)
+        if self.original.of_images:
+            return (1 - likeness) / self._settings.max_loss
+        # An independent error adds to the squared one.
+        allowed = 2 * tuning.RMSE_PER_MSSSIM * self._settings.max_loss
+        return (likeness / self._before.mean()).square() / allowed
+
     def cost(self) -> Cost:
         """Return what the weights that the model holds now have cost on clean inputs."""
         old, new = self.original, self._again()
-        before, after = self._quality(old), self._quality(new)
+        before, after = self._before, self._quality(new)
         if old.of_images:
             losses, allowed = (before - after) / before.mean(), self._settings.max_loss
         else:
@@ -125,16 +130,16 @@ class Watch:
 
         radii, worst = x.new_full((len(x), 1), radius), x.new_zeros(len(x))
         noise = normal_rows(range(part.start, part.stop), x[0].numel(), "watch").to(x.device)
-        ball = threat.around(x, space, radii)
+        ball = threat.region.around(x, space, radii)
         delta = ball.furthest(noise)
         for step in range(tuning.WATCH_STEPS):
-            done, slope = with_gradient(damage, ball.inputs(delta * radii))
+            done, slope = with_gradient(damage, ball.inputs(delta))
             heat, worst = 1 - step / tuning.WATCH_STEPS, worst.maximum(done)
             # The first steps only find the way, and their damage says nothing of the radius.
             if not threat.fixed and step >= 3:
                 lack = (limit / done.clamp_min(1e-9)).log().clamp(-1, 1)[:, None]
                 radii = radii * (tuning.WATCH_GROWTH * lack).exp()
-                ball = threat.around(x, space, radii)
+                ball = threat.region.around(x, space, radii)
             uphill = ball.furthest(flat(slope * space.scale).nan_to_num())
             delta = ball.project(delta + heat * uphill)
         return {"damage": worst, "radii": radii}
