@@ -6,7 +6,7 @@
     python -m benchmarks.hardening picture OUT
 
 `rivals` fine-tunes the demo with noise, and audits it and any checkpoints with a higher β on the
-inputs of OUT. Fashion-MNIST comes with Debian's `dataset-fashion-mnist`.
+same references. Fashion-MNIST comes with Debian's `dataset-fashion-mnist`.
 """
 
 import sys
@@ -105,7 +105,7 @@ def peers(out):
     print(f"DDN over ours: least {ratios.min():.3f}, {(ratios < 0.95).sum()} under 0.95")
 
 
-def with_noise(sigma, path, updates=400):
+def with_noise(sigma, path, updates=300):
     """Fine-tune the whole demo model to reconstruct clean images from noisy ones."""
     torch.manual_seed(0)
     net, images = vaeaudit.load_adapter(MODEL).net, read_split(FASHION_MNIST, "train")[0]
@@ -128,9 +128,9 @@ def with_noise(sigma, path, updates=400):
 
 
 def rivals(out, *checkpoints):
-    noisy = [with_noise(sigma, out / f"noise-{sigma}.safetensors") for sigma in (0.4, 0.8)]
+    noisy = with_noise(0.6, out / "noise.safetensors")
     test = read_split(FASHION_MNIST, "t10k")[0][:2000] / 255
-    for path in (MODEL, out / "model.safetensors", *noisy, *checkpoints):
+    for path in (noisy, *checkpoints):
         model = vaeaudit.load_adapter(path)
         summary = vaeaudit.audit(model, TRAINING, attack="breaking", anomaly=False).summary
         radius, msssim = summary["distance_median"].item(), clean_figures(model, test)[1]
@@ -147,16 +147,19 @@ def picture(out):
     old, new = (result.tensors() for result in results)
     strips = {
         "Input": old["clean"][worst["reference"]],
+        "Reconstruction": old["clean_reconstruction_1"][worst["reference"]],
         "Attacked, L2 radius 1": old["adversarial"][worst.index],
         "Its reconstruction": old["reconstruction"][worst.index],
         "Hardened, and\nattacked afresh": new["reconstruction"][worst.index],
     }
-    figure, axes = pyplot.subplots(len(strips), figsize=(7.6, 3.2), layout="constrained")
+    figure, axes = pyplot.subplots(len(strips), figsize=(8, 4), layout="constrained")
     for axis, (title, images) in zip(axes, strips.items(), strict=True):
         axis.imshow(np.hstack(images[:, 0]), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
         axis.set(xticks=[], yticks=[])
         axis.set_ylabel(title, rotation=0, ha="right", va="center")
-    figure.savefig(Path(__file__).parents[1] / "docs" / "images" / "harden.png", dpi=110)
+    figure.savefig(
+        Path(__file__).parents[1] / "docs" / "images" / "harden.png", dpi=110, bbox_inches="tight"
+    )
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def _settings(
 ) -> dict[str, dict[str, Any]]:
     """Return the settings of each pair of audits, by the ending of its folders' names.
 
-    Training climbs none of their objectives. The first is in its norm, and the second is not.
+    The first is in the norm of training, and the second is not.
     """
     asked = validated(Settings, given)
     attacks = [*(asked.attack if "attack" in given else [*attacks_that("default"), "breaking"])]

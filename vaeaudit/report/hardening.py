@@ -128,7 +128,7 @@ def _clean(hardened: Hardened) -> list[Block]:
     likeness = audits.before.record.likeness
     write, label = format_of(likeness), ALL_METRICS[likeness].label
     rows = [
-        Row([f"{counted(cost.inputs, 'held-out input')} that chose the weights", "", ""]),
+        Row([f"{counted(cost.inputs, 'held-out input')}", "", ""]),
         Row([label, write(cost.before), write(cost.after)]),
         Row(["Codes moved, of their length", "", percent(cost.shift)]),
         Row([f"The audits' {counted(len(audits.before.record.inputs), 'input')}", "", ""]),
@@ -168,8 +168,8 @@ def _attacks(audits: Audits) -> list[Block]:
     statuses = [[check.status for check in result.record.checks] for result in audits]
     counts = [", ".join(f"{s.count(kind)} {kind}" for kind in dict.fromkeys(s)) for s in statuses]
     note = (
-        "Training saw none of these inputs, and climbed none of these objectives. Brackets hold "
-        "95% intervals."
+        "Training saw none of these inputs. Its own attack only moved the code away, with no "
+        "target and no decoder. Brackets hold 95% intervals."
     )
     return [
         Table(_HEADER, [*rows, Row(["Checks", *counts])], strong=2),

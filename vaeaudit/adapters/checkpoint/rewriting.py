@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from vaeaudit.adapters.checkpoint.files import read_with_storages
@@ -71,4 +71,5 @@ def save_tensors(
     """Write safetensors, which takes neither shared memory nor another layout."""
     layout = torch.contiguous_format
     copies = {name: t.detach().cpu().clone(memory_format=layout) for name, t in tensors.items()}
-    save_file(copies, target, metadata)
+    # save_file would make it readable by its owner alone.
+    target.write_bytes(save(copies, metadata))
