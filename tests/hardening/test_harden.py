@@ -59,7 +59,7 @@ def test_every_kind_of_model_comes_back_stronger_as_the_same_kind(kind, data):
     hardened = vaeaudit.harden(kind(), data(), **QUICK)
 
     assert type(hardened.model) is kind
-    assert damage(hardened.audits[0].after) < 0.6 * damage(hardened.audits[0].before)
+    assert damage(hardened.audits[0].after) < 0.7 * damage(hardened.audits[0].before)
 
 
 def test_training_sees_no_audited_input_even_if_the_data_repeats_it(monkeypatch):

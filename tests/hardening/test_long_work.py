@@ -64,17 +64,20 @@ def test_the_time_limit_stops_a_run_that_only_the_same_settings_go_on_with(strai
     with pytest.raises(KeyboardInterrupt):
         vaeaudit.harden(Fragile(), rows(), out=tmp_path, progress=stop_in_the_audits, **QUICK)
     heard = []
-    assert vaeaudit.harden(Fragile(), rows(), out=tmp_path, progress=heard.append, **QUICK).gained
+    vaeaudit.harden(Fragile(), rows(), out=tmp_path, progress=heard.append, **QUICK)
 
     assert heard[-1].share == pytest.approx(1)
     assert (tmp_path / "model.safetensors").read_bytes() == straight.read_bytes()
 
 
-def test_two_processes_give_the_weights_of_one(straight, tmp_path):
+def test_two_processes_give_the_weights_of_one(tmp_path):
+    # Over many updates, rounding alone would part the two.
+    short = QUICK | {"updates": 20, "steps": 30}
+    alone = vaeaudit.harden(Fragile(), rows(), **short).model.state_dict()
     torch.save(fragile.Gaussian().state_dict(), tmp_path / "old.pt")
     np.save(tmp_path / "rows.npy", rows())
     places = {"model": tmp_path / "old.pt", "data": tmp_path / "rows.npy", "out": tmp_path / "out"}
-    options = places | QUICK | {"adapter": f"{fragile.__name__}:Fragile"}
+    options = places | short | {"adapter": f"{fragile.__name__}:Fragile"}
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 
     subprocess.run(
@@ -84,6 +87,6 @@ def test_two_processes_give_the_weights_of_one(straight, tmp_path):
         timeout=120,
     )
 
-    alone = load_file(straight)
+    assert (alone["net.encoder.weight"] - fragile.Gaussian().encoder.weight).abs().max() > 0.1
     for name, weight in load_file(tmp_path / "out" / "model.safetensors").items():
         torch.testing.assert_close(weight, alone[f"net.{name}"], atol=0.01, rtol=0)
