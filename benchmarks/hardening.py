@@ -21,8 +21,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 import vaeaudit
 from benchmarks.cells import MODELS, photos
 from examples.train_beta_vae import FASHION_MNIST, read_split
-from vaeaudit.cli.allocator import keep_freed_memory
 from vaeaudit.cli.demo import MODEL
+from vaeaudit.cli.process import keep_freed_memory
 from vaeaudit.report.hardening import print_hardening
 
 TRAINING = FASHION_MNIST / "train-images-idx3-ubyte.gz"
