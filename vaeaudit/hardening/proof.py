@@ -20,6 +20,7 @@ from vaeaudit.result.folder import REPORT_PAGE
 from vaeaudit.result.hardened import Audits
 from vaeaudit.runtime.progress import Phase, Progress, ProgressTracker
 from vaeaudit.runtime.ranks import Ranks
+from vaeaudit.search.context import SearchContext
 from vaeaudit.search.plan import cases_of, completed
 from vaeaudit.search.threat import NORMS
 
@@ -74,9 +75,8 @@ class Proof:
         for ending in self._pairs if self.tracker.listener else ():
             settings = completed(self._jobs["before" + ending].settings, pipeline)
             clean = CleanPass.of(pipeline, drawn.space, roles, settings.k_a or ())
-            phases = forecast(
-                clean, settings, cases_of(settings, pipeline.groups), self.ranks.count
-            )
+            cases = cases_of(settings, pipeline.groups)
+            phases = forecast(SearchContext(clean, settings), settings, cases, self.ranks.count)
             expected |= {("audit", stage + ending): sum(phases.values()) for stage in _STAGES}
         return expected
 
@@ -98,7 +98,7 @@ class Proof:
             job.finish()
 
     def _hear(self, progress: Progress) -> None:
-        self.tracker.advance(progress.share)
+        self.tracker.tell(progress.share)
 
 
 def _settings(

@@ -198,7 +198,7 @@ class Hardening:
                 if made >= min(5, total - first):
                     seconds = (now - began) / made * (total - first)
                     self._tracker.expected["training", ""] = seconds
-                    self._tracker.advance(made / (total - first))
+                    self._tracker.tell(made / (total - first))
                 late = any(self.ranks.gather(now > self._deadline))
                 if self._folder and (late or trainer.done or now - saved > _SAVE_EVERY):
                     self._folder.save(fingerprint, trainer.state())

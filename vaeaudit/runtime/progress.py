@@ -47,11 +47,11 @@ class ProgressTracker:
         """Time a phase. Its share done is that of the work whose key ends in `bulk`."""
         began, self._current, self._bulk = time.monotonic(), (kind, subject), bulk
         self._found = self._worked = False
-        self._tell(0)
+        self.tell(0)
         yield
         if self._found and not self._worked:
             self._reused[self._current] = 1
-        self._tell(1)
+        self.tell(1)
         self.timings[kind] += time.monotonic() - began
 
     def reuse(self, key: str, share: float) -> None:
@@ -59,18 +59,19 @@ class ProgressTracker:
         self._found |= share > 0
         if share and self._is_bulk(key):
             self._reused[self._current] = share
-            self._tell(share)
+            self.tell(share)
 
     def advance(self, key: str, share: float) -> None:
         """Say that `share` of the work `key` is done."""
         self._worked = True
         if self._is_bulk(key):
-            self._tell(share)
+            self.tell(share)
 
     def _is_bulk(self, key: str) -> bool:
         return self._bulk is not None and key.endswith(self._bulk)
 
-    def _tell(self, share: float) -> None:
+    def tell(self, share: float) -> None:
+        """Say that `share` of the current phase is done."""
         if not self.listener or self._current not in self.expected:
             return
         self._done[self._current] = max(share, self._done.get(self._current, 0))
