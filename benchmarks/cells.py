@@ -30,9 +30,11 @@ MODELS = {
 }
 TASKS = {
     "supervised-l2": {"attack": "supervised"},
-    "supervised-linf": {"attack": "supervised", "norm": "linf"},
+    "supervised-linf4": {"attack": "supervised", "norm": "linf", "radius": "4/255"},
+    "supervised-linf16": {"attack": "supervised", "norm": "linf", "radius": "16/255"},
     "unsupervised-l2": {"attack": "unsupervised"},
     "output-l2": {"attack": "output", "radius": 3},
+    "output-linf8": {"attack": "output", "norm": "linf", "radius": "8/255"},
 }
 
 

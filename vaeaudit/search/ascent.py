@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -45,6 +45,9 @@ class Found:
     def __getitem__(self, rows: Tensor) -> "Found":
         return Found(**{name: values[rows] for name, values in vars(self).items()})
 
+    def after(self, steps: int) -> "Found":
+        return replace(self, steps=self.steps + steps)
+
     def strongest(self, rivals: int) -> Tensor:
         return strongest(self.gain, rivals)
 
@@ -71,71 +74,76 @@ def ascend(
 
     `rows` are the samples' numbers for the objective. A sample also stops at its `goal`.
     """
-    count = len(rows)
     found = Found.at(start)
+    # `top` and all but `history` are of the live rows alone. Masks would each wait for a GPU.
+    top, live = Found.at(start), torch.arange(len(rows), device=rows.device)
     history: list[Tensor] = []
-    best_gradient = torch.zeros_like(start)
-    live = torch.arange(count, device=rows.device)
-    delta = start
+    delta, best_gradient, previous = start, torch.zeros_like(start), top.gain
     memory: Memory = ()
-    size = start.new_full((count,), schedule.first_step)
-    previous = found.gain.clone()
+    size = start.new_full((len(rows),), schedule.first_step)
     while True:
         step = len(history)
-        gain, gradient = objective.slopes(region.inputs(delta), rows[live])
+        gain, gradient = objective.slopes(region.inputs(delta), rows)
         gradient = flat(gradient * region.space.scale)
         if resize:
-            region, delta, gain, gradient = resize(rows[live], region, delta, gain, gradient)
+            region, delta, gain, gradient = resize(rows, region, delta, gain, gradient)
         steepest = gradient.abs().amax(dim=1)
         sound = gain.isfinite() & steepest.isfinite()
-        better = gain.isfinite() & ((gain > found.gain[live]) | schedule.noisy)
-        found.delta[live[better]] = delta[better]
-        found.gain[live[better]] = gain[better]
-        found.steps[live] = step
-        found.sloped[live] |= steepest > 0
-        found.finite[live] &= sound
-        history.append(found.gain.clone())
+        better = gain.isfinite() & ((gain > top.gain) | schedule.noisy)
+        top.delta = delta.where(better[:, None], top.delta)
+        top.gain = best = gain.to(top.gain.dtype).where(better, top.gain)
+        top.sloped |= steepest > 0
+        top.finite &= sound
+        best_gradient = gradient.where((better & sound)[:, None], best_gradient)
+        history.append((history[-1] if step else found.gain).index_copy(0, live, best))
 
-        best = found.gain[live]
-        size = _next_size(schedule, size, sound & (gain > previous), step, steps[live])
+        size = _next_size(schedule, size, sound & (gain > previous), step, steps)
         overshot = ~sound | (best - gain > tuning.OVERSHOT * best.abs())
-        if overshot.any():
-            size = torch.where(overshot, size / 2, size)
-            delta = torch.where(overshot[:, None], found.delta[live], delta)
-            gradient = torch.where(overshot[:, None], best_gradient[live], gradient)
-        best_gradient[live[better & sound]] = gradient[better & sound]
+        size, previous = torch.where(overshot, size / 2, size), best.where(overshot, gain)
 
-        going = step < steps[live]
+        going = step < steps
         slack = schedule.tolerance * best.abs()
-        if schedule.tolerance and step:
+        if schedule.tolerance and schedule.promise and step:
             promised = (gradient * (region.furthest(gradient) - delta)).sum(dim=1)
             # A lower point may be level too, and says nothing of the best one.
-            going &= (promised >= schedule.promise * slack) | (best - gain > slack)
+            going &= (promised >= schedule.promise * slack) | (best - gain > slack) | overshot
         if schedule.tolerance and step >= schedule.annealing + tuning.SHORTEST_WINDOW:
             window = max(tuning.SHORTEST_WINDOW, (step - schedule.annealing) // 3)
             rising = best - history[-1 - window][live] > slack
             bouncing = (best - gain > tuning.BOUNCING * slack) & (size > tuning.SHORTEST_STEP)
             going &= rising | bouncing
         if goal is not None:
-            going &= best < goal[live]
+            going &= best < goal
         if schedule.rivals > 1:
-            going &= _in_the_race(found.gain, schedule.rivals, step // schedule.first_heat)[live]
-        previous = torch.where(overshot, best, gain)
-        if not going.all():
-            if not going.any():
+            going &= _in_the_race(history[-1], schedule.rivals, step // schedule.first_heat)[live]
+
+        goers, undone = torch.stack([going, going & overshot]).sum(dim=1).tolist()
+        if goers < len(live):
+            kept, done = (~going).argsort(stable=True).tensor_split([goers])
+            found.improve(live[done], top[done].after(step))
+            if not goers:
                 return found
-            kept = going.nonzero()[:, 0]
-            live, region, delta, gradient = live[kept], region[kept], delta[kept], gradient[kept]
-            size, previous, overshot = size[kept], previous[kept], overshot[kept]
-            memory = tuple(part[kept] for part in memory)
+            top, region, memory = top[kept], region[kept], tuple(part[kept] for part in memory)
+            live, rows, steps, size, previous, overshot, delta, gradient, best_gradient = (
+                values[kept]
+                for values in (
+                    *(live, rows, steps, size, previous, overshot),
+                    *(delta, gradient, best_gradient),
+                )
+            )
+            goal = None if goal is None else goal[kept]
+        if undone:
+            delta = top.delta.where(overshot[:, None], delta)
+            gradient = best_gradient.where(overshot[:, None], gradient)
 
         moved, kept_memory = region.step(delta, gradient, size[:, None], memory, schedule)
-        if memory and overshot.any():
-            moved[overshot], fresh = region[overshot].step(
-                delta[overshot], gradient[overshot], size[overshot, None], (), schedule
+        if memory and undone:
+            back = overshot.argsort(stable=True)[-undone:]
+            moved[back], fresh = region[back].step(
+                delta[back], gradient[back], size[back, None], (), schedule
             )
             for part, reset in zip(kept_memory, fresh, strict=True):
-                part[overshot] = reset
+                part[back] = reset
         delta, memory = moved, kept_memory
 
 

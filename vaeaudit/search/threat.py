@@ -21,6 +21,8 @@ PAPER_VALUES = 3 * 64 * 64
 #: Tensors (batch, values) that one step leaves for the next.
 Memory = tuple[Tensor, ...]
 _TINY = torch.finfo(torch.float32).tiny
+#: Each look at whether Newton's method has ended waits for a GPU. Further turns change nothing.
+_TURNS_BETWEEN_LOOKS = 4
 
 
 @dataclass(frozen=True)
@@ -145,12 +147,12 @@ class L2(Region):
         caps = torch.where(delta > 0, self.high, self.low).square_()
         budget = self.radius**2
         factor = (budget / squares.sum(dim=1, keepdim=True).clamp_min(_TINY)).clamp_max(at_most)
-        for _ in range(64):
+        for turn in range(1, 65):
             stretched = factor * squares
             slope = (squares * (stretched < caps)).sum(dim=1, keepdim=True)
             spare = budget - stretched.clamp_max_(caps).sum(dim=1, keepdim=True)
             growing = (spare > 1e-5 * budget) & (slope > 0) & (factor < at_most)
-            if not growing.any():
+            if (delta.is_cpu or turn % _TURNS_BETWEEN_LOOKS == 0) and not growing.any():
                 break
             factor = torch.where(growing, factor + spare / slope, factor).clamp_max(at_most)
         return (factor.sqrt() * delta).clamp_(self.low, self.high)
