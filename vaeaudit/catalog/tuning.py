@@ -33,6 +33,8 @@ class StepSchedule:
     rivals: int = 1
     #: After so many steps, and at each doubling of them, the weaker half of the rivals stops.
     first_heat: int = 4
+    #: Random starts of an attack on the output. Each runs against its opposite.
+    openings: int = 1
     #: The gain is drawn afresh at each step, so the last point counts, and not the luckiest.
     noisy: bool = False
     #: The cap of a first search. What is left of --steps goes where the convergence test asks.
@@ -44,11 +46,15 @@ class StepSchedule:
 #: On a smooth objective over a round ball, a step that cools early gets as far sooner.
 TO_TARGET = StepSchedule(2, 0.7, 4, momentum=0.55, sideways=0.3, tolerance=0.005, promise=1)
 #: Most values end at a corner of the box, which little momentum overshoots least.
-TO_TARGET_LINF = StepSchedule(momentum=0.4, promise=1)
+TO_TARGET_LINF = StepSchedule(annealing=20, momentum=0.2, promise=1, first_search=40)
 #: Away from the reference there are several peaks, which starts and long steps find.
 AWAY = StepSchedule(2, 0.7, 8, momentum=0.6, sideways=0.5, first_heat=3)
 #: The reconstruction has many local optima, and long steps for longer find better ones.
 OUTPUT = StepSchedule(2.5, 0.7, 6, momentum=0.4, sideways=0.5, tolerance=0.005, first_heat=2)
+#: A box has far more of them, in its corners, between which steps without momentum leap.
+OUTPUT_LINF = StepSchedule(
+    1.5, 0.7, 6, annealing=16, momentum=0.1, tolerance=0.005, first_heat=3, openings=2
+)
 #: On a sharp posterior every objective is rough, so these anneal.
 TO_TARGET_SHARP = StepSchedule(0.6, 0.8, 30, annealing=50, momentum=0.6)
 AWAY_SHARP = StepSchedule(0.3, 0.8, 30, annealing=40, tolerance=0.01)
@@ -64,7 +70,9 @@ NOISY = StepSchedule(
     1, annealing=100, momentum=0.6, tolerance=0, first_heat=16, noisy=True, first_search=100
 )
 #: Through a quantiser or a filter, steps must stay long enough to change tokens.
-STEPPED = StepSchedule(1, annealing=100, momentum=0.5, tolerance=0.01, promise=0, first_heat=16)
+STEPPED = StepSchedule(
+    1, annealing=70, momentum=0.6, sideways=0.5, tolerance=0.01, promise=0, first_heat=6, openings=2
+)
 #: A lent slope is only roughly right, so the step must not shrink at each loss.
 BRIDGED = StepSchedule(annealing=30, momentum=0.7, tolerance=0.01, promise=0, first_heat=8)
 
