@@ -35,7 +35,7 @@ from vaeaudit.gate.policy import load_policy
 
 ROOT = Path(__file__).parents[1]
 #: Installs, downloads, several processes and long studies.
-HEAVY = re.compile(r"^(sudo|pip|make|torchrun|python (-m |examples/))", re.MULTILINE)
+HEAVY = re.compile(r"^(sudo|pip|make|torchrun|vaeaudit harden|python (-m |examples/))", re.M)
 SMALL_SCORE = {"anomaly_samples": 2, "calibration": 19}
 SMALL_RUN = SMALL_SCORE | {"references": 3, "targets": 1, "starts": 2, "steps": 40}
 

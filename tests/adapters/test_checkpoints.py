@@ -309,11 +309,13 @@ def test_a_torchscript_file_is_named_as_one(tmp_path):
         load_adapter(tmp_path / "model.pt")
 
 
-def test_a_bare_pickle_is_named_and_pythae_s_points_to_its_folder(tmp_path):
+def test_a_bare_pickle_is_named_and_pythae_s_asks_for_trust(tmp_path):
     (tmp_path / "encoder.pkl").write_bytes(pickle.dumps(torch.nn.Linear(2, 2)))
 
     with pytest.raises(InputError, match="written by pickle"):
         load_adapter(tmp_path / "encoder.pkl")
-    (tmp_path / "model_config.json").write_text("{}")
-    with pytest.raises(InputError, match=r"Give its folder.*--trust-pickle"):
+    (tmp_path / "model_config.json").write_text(
+        '{"name": "VAEConfig", "input_dim": [2], "latent_dim": 2, "uses_default_encoder": false}'
+    )
+    with pytest.raises(InputError, match="--trust-pickle"):
         load_adapter(tmp_path / "encoder.pkl")

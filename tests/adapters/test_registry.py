@@ -176,7 +176,7 @@ def test_a_fault_in_an_adapter_file_is_named_with_its_line(tmp_path, source, cau
     ("spec", "cause"),
     [
         ("betavae", "Did you mean 'beta-vae'"),
-        ("absent.py:Mine", "no adapter file absent.py"),
+        ("absent.py:Mine", "no file absent.py"),
         ("absent.module:Mine", "no module 'absent.module'"),
         ("tests.models", "several classes"),
         (":", "no module"),

@@ -121,7 +121,8 @@ def test_the_result_folder_is_whole_and_its_command_repeats_the_run(cli, tmp_pat
     config.write_text("attack: [supervised]\nradius: 3\nSearch-Seed: 4\n")
     first = cli("run", *DEMO, "--config", config, "--radius", "1/2", "--out", tmp_path / "a")
     assert first.exit_code == 0
-    assert max(map(len, first.stdout.splitlines())) <= 80
+    # A command stays on one line, to be copied.
+    assert max(len(line) for line in first.stdout.splitlines() if "vaeaudit run" not in line) <= 80
     names = "curves.csv inputs.safetensors report.html report.json samples.csv summary.csv"
     assert sorted(path.name for path in (tmp_path / "a").iterdir()) == names.split()
     record = json.loads((tmp_path / "a/report.json").read_text(), parse_constant=pytest.fail)

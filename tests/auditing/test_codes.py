@@ -8,6 +8,7 @@ from torch.distributions import Normal
 
 import vaeaudit
 from tests.models import LinearVAE
+from vaeaudit.gate.judge import judge
 
 DATA = LinearVAE().data(300)
 SMALL = {"references": 6, "targets": 2, "calibration": 40}
@@ -81,6 +82,15 @@ def test_conceal_and_the_gate_work_without_a_posterior(cli, tmp_path, adapter):
     hidden = vaeaudit.load_result(tmp_path / "first").summary.set_index("attack").loc["conceal"]
     assert (first.exit_code, again.exit_code) == (0, 0)
     assert (hidden["detected_before"] > 0.5, hidden["detected"]) == (True, 0)
+
+
+def test_a_detector_that_never_raised_its_alarm_passes_no_gate():
+    settings = SMALL | {"attack": "conceal", "score": "reconstruction", "threshold": 1e6}
+    result = vaeaudit.audit(Point(), DATA, anomalies=DATA[:20] + 1, **settings)
+
+    verdict = judge(result, None, result)
+
+    assert verdict.outcome == "inconclusive" and "No anomaly raised" in str(verdict.reasons)
 
 
 def test_a_quantised_code_is_attacked_through_its_quantiser_and_judged_with_it():

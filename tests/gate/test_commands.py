@@ -3,6 +3,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
@@ -217,3 +218,35 @@ def test_an_adapter_without_tensors_cannot_vouch_for_any_model(cli, tmp_path, ba
     done = cli("gate", result, "--baseline", baseline, "--model", "any")
 
     assert (done.exit_code, "held no tensors" in done.stderr) == (2, True)
+
+
+PLAIN = """import torch
+class AE(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.decoder = torch.nn.Linear(4, 2), torch.nn.Linear(2, 4)
+    def forward(self, x):
+        return self.decoder(self.encoder(x))
+"""
+
+
+def test_a_result_does_not_vouch_for_the_same_weights_under_other_code(cli, tmp_path):
+    import torch
+    from safetensors.torch import save_file
+
+    source, plane = tmp_path / "model.py", torch.eye(4)[:2]
+    source.write_text(PLAIN)
+    weights = {"encoder.weight": plane, "decoder.weight": plane.T.contiguous()}
+    weights |= {"encoder.bias": torch.zeros(2), "decoder.bias": torch.zeros(4)}
+    save_file(weights, tmp_path / "ae.safetensors")
+    np.save(tmp_path / "rows.npy", np.random.default_rng(0).normal(size=(40, 2)) @ plane.numpy())
+    model = "--model", tmp_path / "ae.safetensors", "--adapter", f"{source}:AE"
+    quick = "--attack", "output", "--references", 4, "--no-anomaly", "--out", tmp_path / "result"
+    assert cli("run", *model, "--data", tmp_path / "rows.npy", *quick).exit_code == 0
+    gate = "gate", tmp_path / "result", "--baseline", tmp_path / "result", *model
+
+    assert cli(*gate).exit_code == 0
+    source.write_text(PLAIN.replace("self.encoder(x)", "100 * self.encoder(x)"))
+    refused = cli(*gate)
+
+    assert (refused.exit_code, "other code" in " ".join(refused.stderr.split())) == (2, True)

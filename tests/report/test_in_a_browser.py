@@ -7,19 +7,25 @@ import re
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pypdfium2
 import pytest
 
 import vaeaudit
 from tests.gate.made import failed_check, with_record
+from tests.hardening import fragile
 from tests.models import LinearVAE
 from tests.report.browser import CHROMIUM, CLIPPED, browser, opened
 from tests.report.reading import HOSTILE
+from tests.report.test_compare import compared, lifted
+from tests.report.test_scores import Series
 from vaeaudit.gate.judge import judge
+from vaeaudit.report.compare.page import render_comparison
 from vaeaudit.report.html import render_page
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 
+LONG = "a_name_without_any_place_to_break_it_" * 2
 NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
 
@@ -43,6 +49,26 @@ def scores(get):
     return vaeaudit.score(model, model.data(100), model.data(30, seed=2) + 0.5)._page()
 
 
+def series_scores(get):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 2)), columns=[LONG, "heat"])
+    test = rows.assign(kind=["ok"] * 380 + [LONG] * 20)
+    test.index = pd.date_range("2027-01-01", periods=400, freq="h")
+    options = {"window": 4, "label_column": "kind", "normal_label": "ok", "anomaly_samples": 2}
+    return vaeaudit.score(Series(), rows.assign(kind="ok"), test, **options)._page()
+
+
+def comparison(get):
+    results = {LONG: lifted(0.05, radius="1,2"), "old": lifted(0, radius="1,2")}
+    return render_comparison(compared(**results))
+
+
+def hardening(get):
+    folder = get("tmp_path_factory").mktemp("hardened")
+    quick = fragile.QUICK | {"attack": "output,breaking"}
+    vaeaudit.harden(fragile.Fragile(), fragile.rows(), out=folder, **quick)
+    return (folder / "report.html").read_text("utf-8")
+
+
 #: Each gets a function that returns fixtures by name, and returns the page's HTML.
 PAGES = {
     "images": lambda get: (get("image_folder") / "report.html").read_text("utf-8"),
@@ -51,6 +77,9 @@ PAGES = {
     "gated": gated_with_a_failed_check,
     "defended": defended_at_many_radii,
     "scores": scores,
+    "series": series_scores,
+    "comparison": comparison,
+    "hardening": hardening,
 }
 
 

@@ -123,3 +123,14 @@ def test_annealing_on_a_sharp_posterior_ends_at_the_optimum(attack):
         b = a @ (clean[row.target] - clean[row.reference])
         most = (b @ b - np.sum((a @ nearest_in_ball(a, b, 0.5) - b) ** 2)) / 2
         assert row.target_skl_before - row.target_skl == pytest.approx(most, rel=0.01)
+
+
+def test_one_pair_of_starts_does_not_stay_at_the_saddle_where_the_mean_moves_fastest():
+    model = LinearVAE()
+    settings = {"attack": "unsupervised", "starts": 2, "radius": 0.1, "references": 8}
+    result = vaeaudit.audit(model, model.data(60), anomaly=False, **settings)
+
+    steepest = torch.linalg.matrix_norm(model.jacobian / model.variance.sqrt()[:, None], 2)
+    omega = result.summary.set_index("attack").loc["unsupervised", "omega"]
+    assert omega == pytest.approx(float(0.5 * (0.1 * steepest) ** 2), rel=0.02)
+    assert result.record.conclusive

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from vaeaudit.attacks import conceal, output
+from vaeaudit.attacks import output
 from vaeaudit.catalog import tuning
 from vaeaudit.catalog.attack import Attack
 
@@ -22,20 +22,35 @@ def _share_broken(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
     return output.gain(task, x, rows) / _broken_gain(task, rows)
 
 
+def _height(task: "Task", score: "Tensor") -> "Tensor":
+    """Return about the root of a score, which is 0 at the threshold.
+
+    Scores grow with the square of the distance from normal data. Most of the way down would
+    otherwise seem all but finished, and the search would misjudge the rest.
+    """
+    threshold, depth = task.detector.real.info.threshold, tuning.NORMAL_DEPTH
+    assert threshold is not None
+    above_floor = (score - threshold) / task.detector.spread + depth
+    return above_floor / (1 + above_floor.square()) ** 0.25 - depth / (1 + depth**2) ** 0.25
+
+
+def _fall(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+    before = task.detector.clean[task.reference[rows]]
+    return _height(task, before) - _height(task, task.anomaly_score(x, rows))
+
+
 def _excess(task: "Task", rows: "Tensor") -> "Tensor":
-    detector = task.detector.real
-    assert detector.info.threshold is not None
-    return detector.clean[task.reference[rows]] - detector.info.threshold
+    return _height(task, task.detector.real.clean[task.reference[rows]])
 
 
 def _hidden_gain(task: "Task", rows: "Tensor") -> "Tensor":
-    return _excess(task, rows).clamp_min(1e-3 * task.detector.spread)
+    return _excess(task, rows).clamp_min(1e-3)
 
 
 def _share_hidden(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
-    detector, reference, excess = task.detector.real, task.reference[rows], _excess(task, rows)
-    fall = detector.clean[reference] - detector.score(x, task.clean.y[reference])
-    return (fall / excess).where(excess > 0, 2.0)
+    score = task.detector.real.score(x, task.clean.y[task.reference[rows]])
+    excess = _excess(task, rows)
+    return (1 - _height(task, score) / excess).where(excess > 0, 2.0)
 
 
 ATTACKS = [
@@ -64,7 +79,7 @@ ATTACKS = [
         through="detector",
         control="conceal_noise",
         main_metrics=("distance",),
-        gain=conceal.gain,
+        gain=_fall,
         schedule=lambda task: tuning.SMALLEST,
         goal=_hidden_gain,
         progress=_share_hidden,

@@ -99,7 +99,7 @@ class Auditor:
 
     def score(self, search: MendedSearch, checks: Sequence[CheckResult] = ()) -> CaseResult:
         task, case = search.task, search.task.case
-        with self.work.progress.phase("scoring", label_of(case), bulk=" anomaly"):
+        with self.work.progress.phase("scoring", self.work.scope + label_of(case), bulk=" anomaly"):
             result = self._measured(search, list(checks))
             if self.detector:
                 self._detect(self.detector, result)

@@ -3,6 +3,8 @@
 import shlex
 from typing import Any
 
+from vaeaudit.common.radius import radius_text
+
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
@@ -13,7 +15,9 @@ def spelt(value: Any) -> str:
     if isinstance(value, dict):
         value = [f"{key}={':'.join(map(spelt, limits))}" for key, limits in value.items()]
     if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
+        return ",".join(map(spelt, value))
+    if isinstance(value, float) and (typed := radius_text(value)).endswith("/255"):
+        return typed
     return "" if value is None else str(value)
 
 

@@ -142,6 +142,8 @@ GRADIENT_DRAWS, VALUE_DRAWS = 4, 8
 ALARM_PRICE = 2.0
 #: Over this many spreads the price sets in. A sharp corner would stall the search.
 ALARM_SOFTNESS = 0.03
+#: The lowest normal scores lie about so many spreads under the threshold.
+NORMAL_DEPTH = 3.0
 #: The margin under the threshold: a share of the scores' spread, so many deviations of the cheap
 #: score's error, and a share of how far the score has to fall, over which that error changes.
 MARGIN_OF_SPREAD, MARGIN_OF_ERROR, MARGIN_OF_FALL = 0.05, 1.5, 0.2

@@ -44,6 +44,9 @@ def evidence_of(result: Result, key: FigureKey, case: Summary | None) -> Evidenc
     doubts = [failure(check) for check in record.doubts(case)]
     if not doubts and (lost := int((~np.isfinite(values.to_numpy())).sum())):
         doubts = [f"{lost} of its {len(values)} values are not finite. Mend the model or adapter."]
+    alarms = measured.estimates.get("detected_before")
+    if case and record.attack(case.attack).on_anomalies and alarms and not alarms.mean:
+        doubts.append("No anomaly raised the alarm even unattacked. Check --anomalies and --score.")
     if has_rows and key.metric and key.metric.any_per_reference:
         by_reference = values.groupby(level="reference").max()
         index = pd.MultiIndex.from_product([by_reference.index, [-1]], names=values.index.names)

@@ -25,7 +25,8 @@ def msssim(a: Tensor, b: Tensor) -> Tensor:
         constants = _WHOLE if scale == len(windows) - 1 else _NO_LUMINANCE
         terms.append(ssim(*pair.chunk(2), 1.0, False, window, K=constants, nonnegative_ssim=True))
     product = (torch.stack(terms, dim=1) ** weights.to(a.device)).prod(dim=1)
-    return product.view(a.shape[:2]).mean(dim=1)
+    # Rounding can lift nearly equal images over 1.
+    return product.view(a.shape[:2]).mean(dim=1).clamp_max(1)
 
 
 def scales(height: int, width: int) -> tuple[list[int], Tensor]:

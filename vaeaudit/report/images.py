@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from PIL import Image
 
 from vaeaudit.common.text import spreadsheet_cell
 from vaeaudit.errors import InputError
+from vaeaudit.report.pixels import as_image, black_and_span
 from vaeaudit.report.sections import cases
 from vaeaudit.result import Result
 from vaeaudit.result.applicable import code_metrics
@@ -35,14 +34,11 @@ def write_images(result: Result, folder: Path) -> int:
     require_exportable(result, folder)
     index, pictures = _planned(result)
     tensors = result.tensors()
-    low, width = tensors["low"], tensors["high"] - tensors["low"]
-    if not np.isfinite(width).all():
-        low = tensors["clean"].min(initial=0)
-        width = tensors["clean"].max(initial=1) - low
+    low, width = black_and_span(tensors)
     try:
         for name, (tensor, row) in pictures.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            _image((tensors[tensor][row] - low) / np.where(width > 0, width, 1)).save(folder / name)
+            as_image((tensors[tensor][row] - low) / width).save(folder / name)
         index.to_csv(folder / INDEX, index=False, lineterminator="\n")
     except OSError as error:
         raise _unwritable(folder, error) from error
@@ -58,7 +54,7 @@ def _planned(result: Result) -> tuple[pd.DataFrame, dict[str, tuple[str, int]]]:
         pictures[f"{name}.png"] = tensor, row
         return f"{name}.png"
 
-    for case in cases.attacks(record) or record.summaries:
+    for case in cases.searched(record) or record.summaries:
         depth = f"_k{case.k_a}" if record.is_hierarchical else ""
         # A stored name must not lead out of the folder.
         attack = "".join(char if char.isalnum() else "_" for char in case.attack)
@@ -78,12 +74,6 @@ def _planned(result: Result) -> tuple[pd.DataFrame, dict[str, tuple[str, int]]]:
             )
             lines.append(line)
     return pd.DataFrame(lines).astype({"target": "Int64"}), pictures
-
-
-def _image(values: np.ndarray) -> Image.Image:
-    """Take (channels, height, width) in [0, 1]. Other than three channels become grey."""
-    values = values.transpose(1, 2, 0) if len(values) == 3 else values.mean(axis=0)
-    return Image.fromarray((np.nan_to_num(values).clip(0, 1) * 255).round().astype(np.uint8))
 
 
 def _unwritable(folder: Path, error: OSError) -> InputError:

@@ -17,7 +17,7 @@ from vaeaudit.catalog import tuning
 from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.catalog.tuning import StepSchedule
 from vaeaudit.detection.detector import SurrogateDetector
-from vaeaudit.model.codes import Code
+from vaeaudit.model.codes import Code, GaussianCode
 from vaeaudit.model.similarity import squared_error
 from vaeaudit.result.record import Case
 from vaeaudit.runtime.batching import Batches
@@ -212,10 +212,11 @@ class Task:
         """Return for each input's rival starts ± the δ that move its code's mean fastest."""
         firsts, values = rows[:: self.starts], self.clean.inputs[0].numel()
         guesses = self.random(firsts, "start", min((self.starts + 1) // 2, values))
+        widths = self._start_widths(firsts)
         # Finite differences see nothing through a step, and only noise through a random defence.
         with self.pipeline.smoothly():
             vectors = leading_directions(
-                lambda x, places: self.code(x, firsts[places]).mean,
+                lambda x, places: self.code(x, firsts[places]).mean / widths[places],
                 self.region(firsts),
                 guesses.view(len(firsts), -1, values),
                 self.objective(),
@@ -224,6 +225,20 @@ class Task:
         order = torch.arange(self.starts, device=rows.device)
         signed = vectors[:, order // 2 % vectors.shape[1]] * (1 - 2 * (order % 2))[:, None]
         return self.region(rows).furthest(signed.flatten(0, 1))
+
+    def _start_widths(self, rows: Tensor) -> Tensor:
+        """Return the units in which a start moves the mean. Eq. 4 has none, but Ω counts in σ.
+
+        A direction that only moves wide latents fast can be a saddle of Ω, where a search stays.
+        """
+        clean = self.clean_code(rows)
+        if (
+            isinstance(clean, GaussianCode)
+            and self.max_steps
+            and not (self._by_means or self.sharp)
+        ):
+            return clean.std
+        return torch.ones_like(clean.mean)
 
     def _averaged(self, gain: Gain, x: Tensor, rows: Tensor) -> Tensor:
         """Return the mean over a random defence's draws: new ones for each gradient."""

@@ -12,7 +12,7 @@ from vaeaudit.gate.policy import CLEAN, FigureKey, Tolerance
 from vaeaudit.report.compare import fairness
 from vaeaudit.report.compare.figures import Entry
 from vaeaudit.report.formatting import ALL_METRICS
-from vaeaudit.report.sections.cases import attacks
+from vaeaudit.report.sections.cases import searched
 from vaeaudit.result.applicable import code_metrics
 from vaeaudit.result.breaking import limit_of
 from vaeaudit.result.comparable import detector_differences
@@ -123,7 +123,7 @@ def _shared_cases(one: Record, other: Record) -> Iterator[tuple[Summary, Summary
         return case.attack, case.radius, "all" if case.k_a == groups else (case.k_a, groups)
 
     theirs = {place(other, case): case for case in other.summaries}
-    return ((case, theirs[at]) for case in attacks(one) if (at := place(one, case)) in theirs)
+    return ((case, theirs[at]) for case in searched(one) if (at := place(one, case)) in theirs)
 
 
 def _means_the_same(one: Record, other: Record, key: FigureKey) -> bool:

@@ -12,7 +12,7 @@ from vaeaudit.report.compare import fairness
 from vaeaudit.report.compare.contrast import Contrast, better_sign, deciding_metric
 from vaeaudit.report.compare.figures import Comparison, Entry
 from vaeaudit.report.formatting import ALL_METRICS
-from vaeaudit.report.sections.cases import attacks
+from vaeaudit.report.sections.cases import searched
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _leader(entries: tuple[Entry, ...]) -> Entry:
 
 def _merits(entry: Entry) -> dict[str, float]:
     found = {}
-    for case in attacks(entry.record):
+    for case in searched(entry.record):
         name = deciding_metric(entry.record, case.attack)
         if name in case.figures.keys() & ALL_METRICS.keys():
             sign = better_sign(FigureKey(case.attack, name))

@@ -27,6 +27,11 @@ def attacks(record: Record) -> list[Summary]:
     return [s for s in budgeted(record) if not record.attack(s.attack).is_control]
 
 
+def searched(record: Record) -> list[Summary]:
+    """Return all summaries but the controls."""
+    return attacks(record) + minimisers(record)
+
+
 def minimisers(record: Record) -> list[Summary]:
     """Return the attacks that seek the smallest change."""
     return [s for s in record.summaries if record.attack(s.attack).minimises]

@@ -82,7 +82,7 @@ def _pairs(record: Record) -> list[tuple[Summary, Summary]]:
     """Return each attack without the defence, and with it."""
     assert record.undefended
     before = {summary.case(): summary for summary in record.undefended.summaries}
-    shown = cases.attacks(record) + cases.minimisers(record)
+    shown = cases.searched(record)
     return [(before[after.case()], after) for after in shown if after.case() in before]
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from vaeaudit.catalog.broken import broken_rows
 from vaeaudit.catalog.registry import METRICS
 from vaeaudit.report.document import Block, Chart, Charts, Line, Row, Table
 from vaeaudit.report.formatting import change_text, format_of, number
 from vaeaudit.report.pens import INPUTS, dashed, pen_of
+from vaeaudit.report.pixels import as_image, black_and_span
 from vaeaudit.report.sections import cases, features
 from vaeaudit.result import Result
 from vaeaudit.result.applicable import code_metrics
@@ -111,10 +111,7 @@ def _pictures(result: Result, index: int, row: pd.Series) -> dict[str, list[Pict
     tensors = result.tensors()
     clean, decoded = tensors["clean"], tensors[f"clean_reconstruction_{row['k_a']}"]
     reference, attacked = int(row["reference"]), tensors["adversarial"][index]
-    low, width = tensors["low"], tensors["high"] - tensors["low"]
-    if not np.isfinite(width).all():
-        low, width = clean.min(initial=0), clean.max(initial=1) - clean.min(initial=0)
-    width = np.where(width > 0, width, 1)
+    low, width = black_and_span(tensors)
 
     def picture(label: str, values: np.ndarray) -> Picture:
         return Picture(label, png_uri((values - low) / width))
@@ -138,9 +135,7 @@ def _pictures(result: Result, index: int, row: pd.Series) -> dict[str, list[Pict
 
 
 def png_uri(values: np.ndarray) -> str:
-    """Encode (channels, height, width) in [0, 1]. Other than three channels are shown as grey."""
-    values = values.transpose(1, 2, 0) if len(values) == 3 else values.mean(axis=0)
-    image = Image.fromarray((np.nan_to_num(values).clip(0, 1) * 255).round().astype(np.uint8))
+    image = as_image(values)
     image.thumbnail((MAX_SIDE, MAX_SIDE))
     encoded = io.BytesIO()
     image.save(encoded, "PNG", compress_level=3)

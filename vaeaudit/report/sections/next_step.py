@@ -32,7 +32,7 @@ def next_step(result: Result, folder: str = "RESULT") -> Command:
         return _command("let the search finish", "run", flags | steps)
     if record.data.generated:
         return _command("audit real inputs", "run", flags | {"--data": ["DATA"]})
-    if not cases.attacks(record) + cases.minimisers(record):
+    if not cases.searched(record):
         flags.pop("--attack", None)
         return _command("run the attacks", "run", flags)
     if breach(result):
