@@ -22,7 +22,7 @@ def squared_change(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
 
 
 def schedule(task: "Task") -> tuning.StepSchedule:
-    if task.sharp:
+    if task.sharp or task.deep:
         return tuning.OUTPUT_SHARP
     return tuning.OUTPUT_LINF if task.case.norm == "linf" else tuning.OUTPUT
 

@@ -17,8 +17,10 @@ def gain(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
 
 def schedule(task: "Task") -> tuning.StepSchedule:
     if task.case.norm == "linf":
-        return tuning.TO_TARGET_LINF
-    return tuning.TO_TARGET_SHARP if task.sharp else tuning.TO_TARGET
+        return tuning.TO_TARGET_DEEP if task.deep else tuning.TO_TARGET_LINF
+    if task.sharp:
+        return tuning.TO_TARGET_SHARP
+    return tuning.TO_TARGET_DEEP if task.deep else tuning.TO_TARGET
 
 
 ATTACKS = [

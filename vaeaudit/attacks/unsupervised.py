@@ -17,6 +17,12 @@ def gain(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
     return task.gap(task.code(x, rows), task.clean_code(rows))
 
 
+def schedule(task: "Task") -> tuning.StepSchedule:
+    if task.sharp:
+        return tuning.AWAY_SHARP
+    return tuning.AWAY_DEEP if task.deep else tuning.AWAY
+
+
 def find(task: "Task", rows: "Tensor") -> "Found":
     start = task.steepest_starts(rows)
     opening = min(tuning.SHARP_OPENING_STEPS, task.max_steps // 2) if task.sharp else 0
@@ -47,7 +53,7 @@ ATTACKS = [
         rival_starts=True,
         main_metrics=("omega", "mean_shift"),
         gain=gain,
-        schedule=lambda task: tuning.AWAY_SHARP if task.sharp else tuning.AWAY,
+        schedule=schedule,
         find=find,
     )
 ]

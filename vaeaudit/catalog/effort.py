@@ -1,12 +1,14 @@
 """How much work suits a model of some size."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 MIB = 2**20
 
 
 @dataclass(frozen=True)
 class Effort:
+    size: Literal["small", "medium", "large"]
     references: int
     targets: int
     steps: int
@@ -26,9 +28,9 @@ class Effort:
     piece: int
 
 
-SMALL = Effort(50, 10, 1000, 128, 200, 4, 8, 32, sweep=256, units=32, points=9, piece=1024)
-MEDIUM = Effort(15, 3, 500, 16, 100, 2, 4, 16, sweep=256, units=16, points=5, piece=96)
-LARGE = Effort(15, 3, 400, 2, 19, 1, 2, 8, sweep=0, units=4, points=3, piece=24)
+SMALL = Effort("small", 50, 10, 1000, 128, 200, 4, 8, 32, sweep=256, units=32, points=9, piece=1024)
+MEDIUM = Effort("medium", 15, 3, 500, 16, 100, 2, 4, 16, sweep=256, units=16, points=5, piece=96)
+LARGE = Effort("large", 15, 3, 400, 2, 19, 1, 2, 8, sweep=0, units=4, points=3, piece=24)
 
 
 def effort_for(activation_bytes: int, weights: int) -> Effort:

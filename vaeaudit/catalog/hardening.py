@@ -5,7 +5,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from vaeaudit.catalog.effort import LARGE, MEDIUM, SMALL, Effort
 from vaeaudit.catalog.option import AUDITED, Option, Options
 from vaeaudit.catalog.settings import Number
 
@@ -40,10 +39,10 @@ class Course:
     checks: int
 
 
-COURSES: dict[Effort, Course] = {
-    SMALL: Course(3000, 32, watched=512, attacked=48, checks=12),
-    MEDIUM: Course(600, 16, watched=128, attacked=16, checks=6),
-    LARGE: Course(240, 4, watched=16, attacked=4, checks=3),
+COURSES: dict[str, Course] = {
+    "small": Course(3000, 32, watched=512, attacked=48, checks=12),
+    "medium": Course(600, 16, watched=128, attacked=16, checks=6),
+    "large": Course(240, 4, watched=16, attacked=4, checks=3),
 }
 
 #: An RMSE that is 5% higher is about as plain to see as an MS-SSIM that is 1% lower.

@@ -59,6 +59,13 @@ OUTPUT_LINF = StepSchedule(
 TO_TARGET_SHARP = StepSchedule(0.6, 0.8, 30, annealing=50, momentum=0.6)
 AWAY_SHARP = StepSchedule(0.3, 0.8, 30, annealing=40, tolerance=0.01)
 OUTPUT_SHARP = StepSchedule(0.9, 0.8, 40, annealing=90, momentum=0.6, tolerance=0.005)
+#: So is the mean of a large autoencoder. Steps that adapt end 5% to 10% lower there, and later.
+TO_TARGET_DEEP = StepSchedule(
+    1, annealing=55, momentum=0.6, sideways=0.2, tolerance=0.01, first_search=55
+)
+AWAY_DEEP = StepSchedule(
+    0.65, annealing=50, momentum=0.75, sideways=0.5, tolerance=0.01, first_heat=3, first_search=50
+)
 #: The race among starts on a sharp posterior. Dropping starts sooner loses the best ones.
 OPENING_SHARP = StepSchedule(0.7, 0.85, 60, momentum=0.7, tolerance=0, first_heat=8)
 #: The smallest change must not stop at a saddle, nor wait for the few rows that never settle.

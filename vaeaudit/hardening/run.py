@@ -145,7 +145,7 @@ class Hardening:
         sets = open_sets(pipeline.spec, self.data, self.anomalies, self._settings, anomalies=True)
         assert sets.normal
         self._proof.plan(pipeline, separate_inputs(sets.normal))
-        usual = COURSES[pipeline.effort]
+        usual = COURSES[pipeline.effort.size]
         updates, batch = self._training.updates or usual.updates, max(usual.batch, self.ranks.count)
         course = replace(usual, updates=updates, batch=batch)
         return Lessons(sets.normal, self._proof.drawn, course, self._settings.seed), course

@@ -238,28 +238,29 @@ class MendedSearch:
         self.evidence.guessed = len(guessed)
 
     def _converge(self) -> None:
-        """Double the steps of every counted row, in float32, for as long as a pilot gains by it."""
+        """Double the steps of every counted row, for as long as a pilot gains by it."""
         evidence, found, cap = self.evidence, self.found, self.task.max_steps
 
-        def gains(rows: Tensor) -> Tensor:
+        def tried(rows: Tensor) -> Columns:
             further = self._further(rows, found.steps[rows].clamp_min(tuning.MIN_FURTHER), 0)
-            return torch.stack([self._gain(rows), further.gain], dim=1)
+            return vars(further) | {"before": self._gain(rows)}
 
         def doubled(rows: Tensor) -> Found:
             spent = found.steps[rows]
             return self._further(rows, spent.clamp_min(tuning.MIN_FURTHER).minimum(cap - spent), 0)
 
         while True:
-            both = self._on_pilot(f"pilot {evidence.doublings}", gains, apart=True)
-            now, then = _sums(*both.unbind(dim=1))
+            tries = self.on(f"pilot {evidence.doublings}", self.pilot, tried)
+            now, then = _sums(tries.pop("before"), tries["gain"])
             evidence.further_gain = (then - now) / max(abs(then), 1e-30)
             evidence.steps = float(found.steps[self.counted].float().mean())
             unspent = self.counted[found.steps[self.counted] < cap]
             if not (evidence.further_gain > tuning.CONVERGED and len(unspent)):
                 return
-            found.improve(
-                unspent, self._searched(f"doubling {evidence.doublings}", unspent, doubled)
-            )
+            reusable = found.steps[self.pilot] + tries["steps"] <= cap
+            found.improve(self.pilot[reusable], Found(**tries)[reusable])
+            if len(rest := unspent[~torch.isin(unspent, self.pilot[reusable])]):
+                found.improve(rest, self._searched(f"doubling {evidence.doublings}", rest, doubled))
             evidence.doublings += 1
 
     def _further(self, rows: Tensor, steps: Tensor, tolerance: float) -> Found:
@@ -268,7 +269,13 @@ class MendedSearch:
         near = replace(
             usual, first_step=step, sideways=tuning.FURTHER_SIDEWAYS, tolerance=tolerance
         )
-        return self.task.climb(rows, self.found.delta[rows], steps, near, exact=True)
+        # float32 would show a search that rounding has stalled. A deep model is far rougher.
+        further = self.task.climb(
+            rows, self.found.delta[rows], steps, near, exact=not self.task.deep
+        )
+        if self.task.deep:
+            further.gain = self.task.gain_at(rows, further.delta)
+        return further
 
     def _gain(self, rows: Tensor) -> Tensor:
         return self.task.gain_at(rows, self.found.delta[rows])

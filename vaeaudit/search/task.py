@@ -50,6 +50,7 @@ class Task:
         self._by_means = settings.distance == "mean"
         on_means = self._by_means and attack.through == "encoder"
         self.sharp = self._codes[clean.references].is_sharp and not on_means
+        self.deep = self.pipeline.effort.size == "large" and self.pipeline.groups == 1
         self.schedule: StepSchedule = attack.schedule(self) if attack.schedule else StepSchedule()
         defences = self.pipeline.defences
         quantised = self.pipeline.code == "quantised" and attack.through != "encoder"
