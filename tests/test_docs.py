@@ -28,7 +28,7 @@ import vaeaudit
 from tests.models import LinearVAE, TwoGroupVAE
 from vaeaudit.adapters import registry
 from vaeaudit.adapters.registry import load_adapter
-from vaeaudit.catalog.command import command_line
+from vaeaudit.catalog.command import flags_of
 from vaeaudit.cli import flags as cli_flags
 from vaeaudit.cli.demo import IMAGES
 from vaeaudit.gate.policy import load_policy
@@ -93,10 +93,6 @@ def blocks_of(page):
 
 
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks_of(page)]
-
-
-def flags(options):
-    return shlex.split(command_line(options))[2:]
 
 
 @pytest.fixture(scope="module")
@@ -175,7 +171,7 @@ class Reader:
             if RESULTS.fullmatch(word) and before != "--out" and not Path(word).exists():
                 shutil.copytree(self.stored, word)
         small = {"run": SMALL_RUN, "score": SMALL_SCORE}.get(words[0], {})
-        done = self.cli(*words, *flags(small))
+        done = self.cli(*words, *flags_of(small))
         assert done.exit_code == 0, f"{shlex.join(words)}\n{done.stdout}{done.stderr}"
 
     def parse(self, words):

@@ -23,10 +23,14 @@ def spelt(value: Any) -> str:
 
 def command_line(options: dict[str, Any]) -> str:
     """Return the `vaeaudit run` command that has these options."""
-    words = ["vaeaudit", "run"]
+    return shlex.join(["vaeaudit", "run", *flags_of(options)])
+
+
+def flags_of(options: dict[str, Any]) -> list[str]:
+    words = []
     for name, value in options.items():
         if isinstance(value, bool):
             words.append(flag_of(name if value else f"no_{name}"))
         elif text := spelt(value):
             words += [flag_of(name), text]
-    return shlex.join(words)
+    return words
