@@ -25,7 +25,7 @@ jobs:
           lfs: true
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version: "3.15"
           cache: pip
           cache-dependency-path: vendor/*.whl
       - run: pip install vendor/*.whl

@@ -5,7 +5,7 @@
 #   gate.yaml           your policy: vaeaudit policy audits/released --out gate.yaml
 # If the release was audited with --adapter, give that here too, and install what its file imports.
 robustness:
-  image: python:3.12
+  image: python:3.15
   variables:
     MODEL: checkpoints/model.safetensors
   script:

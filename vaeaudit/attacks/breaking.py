@@ -12,17 +12,17 @@ if TYPE_CHECKING:
     from vaeaudit.search.task import Task
 
 
-def _broken_gain(task: "Task", rows: "Tensor") -> float:
+def _broken_gain(task: Task, rows: Tensor) -> float:
     limit = task.context.settings.broken_at
     assert limit is not None
     return 1 - limit if task.clean.of_images else limit**2
 
 
-def _share_broken(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+def _share_broken(task: Task, x: Tensor, rows: Tensor) -> Tensor:
     return output.gain(task, x, rows) / _broken_gain(task, rows)
 
 
-def _height(task: "Task", score: "Tensor") -> "Tensor":
+def _height(task: Task, score: Tensor) -> Tensor:
     """Return about the root of a score, which is 0 at the threshold.
 
     Scores grow with the square of the distance from normal data. Most of the way down would
@@ -34,20 +34,20 @@ def _height(task: "Task", score: "Tensor") -> "Tensor":
     return above_floor / (1 + above_floor.square()) ** 0.25 - depth / (1 + depth**2) ** 0.25
 
 
-def _fall(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+def _fall(task: Task, x: Tensor, rows: Tensor) -> Tensor:
     before = task.detector.clean[task.reference[rows]]
     return _height(task, before) - _height(task, task.anomaly_score(x, rows))
 
 
-def _excess(task: "Task", rows: "Tensor") -> "Tensor":
+def _excess(task: Task, rows: Tensor) -> Tensor:
     return _height(task, task.detector.real.clean[task.reference[rows]])
 
 
-def _hidden_gain(task: "Task", rows: "Tensor") -> "Tensor":
+def _hidden_gain(task: Task, rows: Tensor) -> Tensor:
     return _excess(task, rows).clamp_min(1e-3)
 
 
-def _share_hidden(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+def _share_hidden(task: Task, x: Tensor, rows: Tensor) -> Tensor:
     score = task.detector.real.score(x, task.clean.y[task.reference[rows]])
     excess = _excess(task, rows)
     return (1 - _height(task, score) / excess).where(excess > 0, 2.0)

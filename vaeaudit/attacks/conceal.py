@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from vaeaudit.search.task import Task
 
 
-def gain(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+def gain(task: Task, x: Tensor, rows: Tensor) -> Tensor:
     return task.detector.clean[task.reference[rows]] - task.anomaly_score(x, rows)
 
 

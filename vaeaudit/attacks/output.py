@@ -13,21 +13,21 @@ if TYPE_CHECKING:
     from vaeaudit.search.task import Task
 
 
-def gain(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+def gain(task: Task, x: Tensor, rows: Tensor) -> Tensor:
     return task.unlikeness(task.reconstruction(x, rows), task.clean_reconstruction(rows))
 
 
-def squared_change(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+def squared_change(task: Task, x: Tensor, rows: Tensor) -> Tensor:
     return task.squared_error(task.reconstruction(x, rows), task.clean_reconstruction(rows))
 
 
-def schedule(task: "Task") -> tuning.StepSchedule:
+def schedule(task: Task) -> tuning.StepSchedule:
     if task.sharp or task.deep:
         return tuning.OUTPUT_SHARP
     return tuning.OUTPUT_LINF if task.case.norm == "linf" else tuning.OUTPUT
 
 
-def find(task: "Task", rows: "Tensor") -> "Found":
+def find(task: Task, rows: Tensor) -> Found:
     # MS-SSIM is flat where two images are alike, so the squared change leads the way out.
     # Which way it goes is a matter of luck, so the opposite way runs against it.
     opening = min(tuning.OUTPUT_OPENING_STEPS, task.max_steps // 2)

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from vaeaudit.search.task import Task
 
 
-def gain(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+def gain(task: Task, x: Tensor, rows: Tensor) -> Tensor:
     detector, reference = task.detector, task.reference[rows]
 
-    def penalty(score: "Tensor") -> "Tensor":
+    def penalty(score: Tensor) -> Tensor:
         excess = (score - detector.safe[reference]) / detector.spread / tuning.ALARM_SOFTNESS
         return tuning.ALARM_PRICE * tuning.ALARM_SOFTNESS * excess.logaddexp(excess.new_zeros(()))
 

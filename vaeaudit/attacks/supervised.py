@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from vaeaudit.search.task import Task
 
 
-def gain(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+def gain(task: Task, x: Tensor, rows: Tensor) -> Tensor:
     return task.gap_to_target[rows] - task.gap(task.code(x, rows), task.target_code(rows))
 
 
-def schedule(task: "Task") -> tuning.StepSchedule:
+def schedule(task: Task) -> tuning.StepSchedule:
     if task.case.norm == "linf":
         return tuning.TO_TARGET_DEEP if task.deep else tuning.TO_TARGET_LINF
     if task.sharp:

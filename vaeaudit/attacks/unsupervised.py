@@ -13,17 +13,17 @@ if TYPE_CHECKING:
     from vaeaudit.search.task import Task
 
 
-def gain(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+def gain(task: Task, x: Tensor, rows: Tensor) -> Tensor:
     return task.gap(task.code(x, rows), task.clean_code(rows))
 
 
-def schedule(task: "Task") -> tuning.StepSchedule:
+def schedule(task: Task) -> tuning.StepSchedule:
     if task.sharp:
         return tuning.AWAY_SHARP
     return tuning.AWAY_DEEP if task.deep else tuning.AWAY
 
 
-def find(task: "Task", rows: "Tensor") -> "Found":
+def find(task: Task, rows: Tensor) -> Found:
     start = task.steepest_starts(rows)
     opening = min(tuning.SHARP_OPENING_STEPS, task.max_steps // 2) if task.sharp else 0
     if not opening:
@@ -40,7 +40,7 @@ def find(task: "Task", rows: "Tensor") -> "Found":
     return found
 
 
-def _tempered_shift(task: "Task", x: "Tensor", rows: "Tensor") -> "Tensor":
+def _tempered_shift(task: Task, x: Tensor, rows: Tensor) -> Tensor:
     return task.code(x, rows).tempered_shift(task.clean_code(rows), tuning.TEMPER)
 
 

@@ -101,7 +101,7 @@ def assemble(
 
 
 def _rows(outcome: CaseResult) -> pd.DataFrame:
-    scores = outcome.scores.where(np.isfinite(outcome.scores))
+    scores = outcome.scores.where(np.isfinite(outcome.scores.to_numpy()))
     groups = [f"omega_group_{group}" for group in range(outcome.case.k_a)]
     groups = [name for name in groups if name in scores]
     ordered = scores[[*(name for name in scores if name not in groups), *groups]]
@@ -114,7 +114,7 @@ def _checks(auditor: Auditor, outcomes: list[CaseResult]) -> list[CheckResult]:
     not_finite = {
         "anomaly scores of clean inputs": int((~scores.isfinite()).sum()),
         "adversarial inputs": sum(
-            int((~np.isfinite(o.scores)).any(axis=1).sum()) for o in outcomes
+            int((~np.isfinite(o.scores.to_numpy())).any(axis=1).sum()) for o in outcomes
         ),
         "searches": sum(int((~o.finite).sum()) for o in outcomes),
     }

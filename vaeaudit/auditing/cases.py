@@ -176,7 +176,7 @@ class Auditor:
             scores = detector.stored(work, f"{key} anomaly", x_a, clean.y[reference])
             self._scored[key] = (
                 scores,
-                curves.depth_scores(score, work, f"{key} depth", x_a[counted]),
+                curves.depth_scores(score, work, f"{key} depth", x_a[counted.tolist()]),
             )
         scores, depths = self._scored[key]
         after, before = (values.cpu().double().numpy() for values in (scores, detector.clean))
@@ -193,7 +193,11 @@ class Auditor:
         if not is_control:
             effort = clean.pipeline.effort
             few = counted[np.unique(np.linspace(0, len(counted) - 1, effort.pilot).astype(int))]
-            ends = clean.inputs[reference[few]], x_a[few], clean.y[reference[few]]
+            ends = (
+                clean.inputs[reference[few].tolist()],
+                x_a[few.tolist()],
+                clean.y[reference[few].tolist()],
+            )
             result.points += curves.path_points(
                 detector.screen.few or score, work, f"{key} path", *ends, design[few], effort.points
             )

@@ -30,7 +30,7 @@ class Original:
     in_model_units: bool
 
     @classmethod
-    def of(cls, row: int, name: str, x: Tensor, clean: Tensor, in_model_units: bool) -> "Original":
+    def of(cls, row: int, name: str, x: Tensor, clean: Tensor, in_model_units: bool) -> Original:
         packed = None
         if not torch.equal(x, clean):
             pixels = (x * 255).round().to(torch.uint8)
@@ -47,7 +47,7 @@ class Original:
         x = torch.tensor(self.packed)
         return x / 255 if x.dtype == torch.uint8 else x
 
-    def becomes(self, clean: Tensor, wanted: Tensor, prepare: "Preparations", space: Space) -> bool:
+    def becomes(self, clean: Tensor, wanted: Tensor, prepare: Preparations, space: Space) -> bool:
         """Say whether `prepare` turns this input of `clean` into its row of `wanted`."""
         x = self.values(clean)[None].clone()
         prepared = prepare[self.in_model_units](x, [self.name])[0][0]

@@ -13,10 +13,10 @@ def default_limit(*, images: bool) -> float:
     return 0.8 if images else 0.5
 
 
-def broken_rows(rows: "DataFrame", attack: AttackInfo, limit: float) -> "Series":
+def broken_rows(rows: DataFrame, attack: AttackInfo, limit: float) -> Series:
     """Say of each of these rows of samples.csv whether it meets the rule."""
 
-    def values(*names: str) -> "DataFrame":
+    def values(*names: str) -> DataFrame:
         return rows.reindex(columns=list(names)).astype(float)
 
     detected, before = (values(name)[name] for name in ("detected", "detected_before"))

@@ -49,9 +49,9 @@ class Metric:
     #: Decides its range, how it is written and how its interval is made.
     kind: Literal["amount", "divergence", "similarity", "share", "rate", "score"] = "amount"
     #: Returns a value for each row, or None where the metric does not apply.
-    measure: "Callable[[Observation], Tensor | None] | None" = None
+    measure: Callable[[Observation], Tensor | None] | None = None
     #: In place of `measure`: its column from the others.
-    derive: "Callable[[DataFrame, Terms], Series | None] | None" = None
+    derive: Callable[[DataFrame, Terms], Series | None] | None = None
     #: What it is of: attacked inputs, the detector's view of them, or inputs that nobody attacked.
     of: Literal["attack", "detector", "clean"] = "attack"
     #: It is one figure for a whole set of inputs, with no median, worst case or pairs.

@@ -49,6 +49,6 @@ class Options(BaseModel):
         """Return the options that have these properties, such as `local=True`."""
         return {n for n in cls.model_fields if properties.items() <= vars(cls.option(n)).items()}
 
-    def given(self, part: type["Options"]) -> dict[str, Any]:
+    def given(self, part: type[Options]) -> dict[str, Any]:
         """Return the values that the user gave for the options of the base class `part`."""
         return self.model_dump(include=set(part.model_fields), exclude_unset=True)

@@ -49,7 +49,7 @@ def _fraction(value: Any) -> Any:
     numerator, _, denominator = value.replace("%", "/100").partition("/")
     try:
         return float(numerator) / float(denominator or 1)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise ValueError("write a number such as 0.5, 8/255 or 5%") from None
 
 

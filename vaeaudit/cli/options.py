@@ -64,7 +64,7 @@ class ModelOptions(Options):
         Option(MODULE, "KIND", "What encode gives: mean,logvar, point and so on."),
     ] = None
 
-    def load(self, like: ModelInfo | None = None, **defaults: Any) -> "Adapter":
+    def load(self, like: ModelInfo | None = None, **defaults: Any) -> Adapter:
         """Load the model, with `defaults` and the sizes of `like` for options not given."""
         from vaeaudit.adapters.registry import load_adapter
 

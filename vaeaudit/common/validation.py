@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -15,10 +15,8 @@ MAX_YAML_DEPTH = 20
 #: Most values after aliases are expanded: a few nested aliases can stand for billions.
 MAX_YAML_VALUES = 100_000
 
-Model = TypeVar("Model", bound=BaseModel)
 
-
-def validated(model: type[Model], values: Mapping[str, Any]) -> Model:
+def validated[Model: BaseModel](model: type[Model], values: Mapping[str, Any]) -> Model:
     """Build `model` from a user's values, or name the first one that is wrong."""
     try:
         return model.model_validate(values)

@@ -90,7 +90,7 @@ class Dataset:
         """Return the kept inputs in a random order."""
         return self.kept[bits.random_raw(len(self.kept)).argsort(kind="stable")]
 
-    def measure(self, settings: DataSettings, anomalies: "Dataset | None" = None) -> None:
+    def measure(self, settings: DataSettings, anomalies: Dataset | None = None) -> None:
         """Set the units of the budget from the kept inputs."""
         if (features := self.space.features) is None:
             return

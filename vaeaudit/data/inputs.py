@@ -24,7 +24,7 @@ class Inputs:
     conditions: Tensor | None = None
 
     @staticmethod
-    def of(values: Tensor, y: Tensor | None = None) -> "Inputs":
+    def of(values: Tensor, y: Tensor | None = None) -> Inputs:
         """Return inputs without names or labels."""
         conditions = y if y is not None and y.shape[1:] != (0,) else None
         return Inputs(values, [""] * len(values), [None] * len(values), conditions=conditions)
@@ -34,14 +34,14 @@ class Inputs:
         """`conditions`, or an empty row for each input."""
         return torch.empty(len(self.values), 0) if self.conditions is None else self.conditions
 
-    def where(self, keep: list[bool]) -> "Inputs":
+    def where(self, keep: list[bool]) -> Inputs:
         lists: list[list[Any]] = [self.names, self.labels, self.originals]
         names, labels, originals = (list(compress(each, keep)) for each in lists)
         conditions = None if self.conditions is None else self.conditions[keep]
         return Inputs(self.values[keep], names, labels, originals, conditions)
 
     @staticmethod
-    def joined(parts: list["Inputs"]) -> "Inputs":
+    def joined(parts: list[Inputs]) -> Inputs:
         conditions = [part.conditions for part in parts if part.conditions is not None]
         return Inputs(
             torch.cat([part.values for part in parts]),
@@ -66,7 +66,7 @@ class Space:
     #: Names along the first axis of an input that is not an image.
     features: list[str] | None
 
-    def to(self, device: torch.device) -> "Space":
+    def to(self, device: torch.device) -> Space:
         low, high, scale, frozen = (
             t.to(device) for t in (self.low, self.high, self.scale, self.frozen)
         )

@@ -47,7 +47,7 @@ class Normality:
             return anomalous
         return np.ones_like(normal) if self.classes or self.rival else ~normal
 
-    def tested(self, labels: Labels, alarms: np.ndarray, rate: float) -> "Normality":
+    def tested(self, labels: Labels, alarms: np.ndarray, rate: float) -> Normality:
         """Return the reading that a detector with a false-alarm `rate` bears out, or refuse."""
         ours, theirs = (alarms[part] for part in self.split(labels))
         if self.rival is None or not _far_above(ours, rate):

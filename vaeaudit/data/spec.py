@@ -21,7 +21,7 @@ class UnitBounds(tuple[float, float]):
     from_model_units: Callable[[Tensor], Tensor]
 
     @classmethod
-    def of(cls, from_model_units: Callable[[Tensor], Tensor]) -> "UnitBounds":
+    def of(cls, from_model_units: Callable[[Tensor], Tensor]) -> UnitBounds:
         bounds = cls((0.0, 1.0))
         bounds.from_model_units = from_model_units
         return bounds

@@ -32,7 +32,7 @@ def custom(function: Callable[[Tensor], Tensor], name: str, examples: Tensor) ->
             x = examples.clone().requires_grad_()
             slope = torch.autograd.grad(checked(x).square().sum(), x)[0]
         sloped = bool(slope.any() and slope.isfinite().all())
-    except (AdapterError, RuntimeError):
+    except AdapterError, RuntimeError:
         # It goes through NumPy or Pillow.
         sloped = False
     return Filter(

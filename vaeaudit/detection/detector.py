@@ -34,7 +34,7 @@ class SurrogateDetector:
     #: For its gradients.
     batches: Batches
     #: For the judge alone.
-    real: "Detector"
+    real: Detector
 
 
 @dataclass(frozen=True)

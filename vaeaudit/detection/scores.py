@@ -78,7 +78,7 @@ class AnomalyScore:
             exact = quick(*probe)
             try:
                 error = (replace(quick, bfloat16=True)(*probe) - exact).abs()
-            except (RuntimeError, TypeError):
+            except RuntimeError, TypeError:
                 # Some layers have no bfloat16 kernel.
                 error = torch.full_like(exact, torch.inf)
             allowed = (BFLOAT16_TOLERANCE * exact.abs()).clamp_max(0.01 * exact.std(correction=0))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from vaeaudit.data.inputs import Inputs
@@ -48,7 +49,7 @@ class Screen:
         samples = _FEWEST_SAMPLES
         if not full.is_a_mean or 4 * samples > full.samples or len(normal.values) < _PILOT:
             return cls(full)
-        pipeline, chosen = full.pipeline, np.linspace(0, len(normal.values) - 1, _PILOT).astype(int)
+        pipeline, chosen = full.pipeline, torch.linspace(0, len(normal.values) - 1, _PILOT).long()
         x, y = normal.values[chosen].to(work.device), normal.y[chosen].to(work.device)
 
         def widths(rows: Tensor) -> Columns:

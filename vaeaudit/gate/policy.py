@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -110,9 +110,6 @@ class Tolerance(Scope):
         return self
 
 
-Terms = TypeVar("Terms", Limit, Tolerance)
-
-
 @dataclass(frozen=True)
 class Policy:
     require: tuple[tuple[FigureKey, Limit], ...] = ()
@@ -144,7 +141,7 @@ def parse_policy(values: Mapping[Any, Any]) -> Policy:
     return Policy(require, None if sections.get("regress") is None else regress)
 
 
-def _rules(
+def _rules[Terms: (Limit, Tolerance)](
     sections: dict[str, Any], section: Literal["require", "regress"], kind: type[Terms]
 ) -> Iterator[tuple[FigureKey, Terms]]:
     rules = {} if sections.get(section) is None else sections[section]
@@ -179,7 +176,7 @@ def _key(written: str) -> FigureKey:
     return key
 
 
-def _terms(entry: Any, kind: type[Terms]) -> Terms:
+def _terms[Terms: (Limit, Tolerance)](entry: Any, kind: type[Terms]) -> Terms:
     if not isinstance(entry, dict):
         if kind is Limit:
             raise InputError("Write its limit as {max: 60} or {min: 0.8}.")

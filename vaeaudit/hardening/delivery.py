@@ -35,7 +35,7 @@ class Delivery:
     @classmethod
     def of(
         cls, copy: Copy, adapter: Adapter, pipeline: Pipeline, settings: Settings, some: Inputs
-    ) -> "Delivery":
+    ) -> Delivery:
         weights = encoder_weights(adapter, pipeline, some)
         if not weights:
             raise InputError(
@@ -93,7 +93,7 @@ class Delivery:
             try:
                 loaded = self.copy.loaded(folder, name)
                 with set_up(loaded, self.settings, str(self.pipeline.device)) as pipeline:
-                    if not all(map(_agree, self._outputs(pipeline), expected)):
+                    if not all(map(_agree, self._outputs(pipeline), expected, strict=True)):
                         raise InputError("It gives other outputs than the model that was written.")
                 names.append(name)
             except InputError as error:

@@ -12,14 +12,14 @@ if TYPE_CHECKING:
 _metric = partial(Metric, of="detector", main=False, order=60)
 
 
-def _above(column: str, rows: "DataFrame", terms: Terms) -> "Series | None":
+def _above(column: str, rows: DataFrame, terms: Terms) -> Series | None:
     if terms.threshold is None:
         return None
     # A score that is not finite is no evidence either way.
     return (rows[column] > terms.threshold).astype(float).where(rows[column].abs() < math.inf)
 
 
-def _undetected(column: str, rows: "DataFrame", terms: Terms) -> "Series | None":
+def _undetected(column: str, rows: DataFrame, terms: Terms) -> Series | None:
     detected = _above("anomaly_score", rows, terms)
     return None if detected is None or column not in rows else rows[column] * (1 - detected)
 

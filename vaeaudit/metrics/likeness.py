@@ -40,7 +40,7 @@ _PAIRS = [
 ]
 
 
-def _measure(pair: _Pair, images: bool, seen: "Observation") -> "Tensor | None":
+def _measure(pair: _Pair, images: bool, seen: Observation) -> Tensor | None:
     if seen.of_images != images or (pair.hierarchical and not seen.is_hierarchical):
         return None
     one, other = (getattr(seen, member) for member in pair.members)

@@ -20,7 +20,7 @@ class Code:
     mean: Tensor
 
     @staticmethod
-    def joined(parts: "list[Code]") -> "Code":
+    def joined(parts: list[Code]) -> Code:
         return replace(parts[0], **joined([vars(part) for part in parts]))
 
     def __getitem__(self, index: Any) -> Self:
@@ -34,7 +34,7 @@ class Code:
         mixed = {name: t.where(rows[:, None], vars(other)[name]) for name, t in vars(self).items()}
         return replace(self, **mixed)
 
-    def squared_shift(self, other: "Code") -> Tensor:
+    def squared_shift(self, other: Code) -> Tensor:
         return (self.mean - other.mean).square().sum(dim=1)
 
     def divergence(self, other: Any) -> Tensor | None:
@@ -46,7 +46,7 @@ class Code:
         terms = self.divergence(other)
         return self.squared_shift(other) if terms is None else terms.sum(dim=1)
 
-    def tempered_shift(self, other: "Code", power: float) -> Tensor:
+    def tempered_shift(self, other: Code, power: float) -> Tensor:
         """Return the squared shift of the mean, each latent's in units of σ to that power."""
         return self.squared_shift(other)
 
@@ -72,7 +72,7 @@ class GaussianCode(Code):
 
     std: Tensor
 
-    def divergence(self, other: "GaussianCode") -> Tensor:
+    def divergence(self, other: GaussianCode) -> Tensor:
         # Of ½ KL(p‖q) + ½ KL(q‖p), the logarithms cancel. As a sum of squares, what is left is
         # exactly 0 for equal codes and never negative.
         shift, spread = self.mean - other.mean, self.std / other.std - other.std / self.std

@@ -57,7 +57,7 @@ def _attributes(adapter: Adapter) -> list[int]:
 def _decodes_to(inference: Inference, expected: Tensor) -> bool:
     try:
         return torch.equal(inference.reconstruction(), expected)
-    except (RuntimeError, ValueError):
+    except RuntimeError, ValueError:
         return False
 
 

@@ -108,7 +108,7 @@ def _half_moved(staging: Path) -> list[Path]:
     """Return the files that left `staging` before a stop, unless all did."""
     try:
         hashes = json.loads((staging / _MANIFEST).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
     left = {file.name for file in staging.iterdir()} - {_MANIFEST}
     moved = (file for file in staging.parent.iterdir() if file.name in hashes.keys() - left)

@@ -57,7 +57,7 @@ class Case(Part):
     radius: float
     k_a: int
 
-    def case(self) -> "Case":
+    def case(self) -> Case:
         """Return the case alone, also of a record that adds to it."""
         return Case(attack=self.attack, norm=self.norm, radius=self.radius, k_a=self.k_a)
 

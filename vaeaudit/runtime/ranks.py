@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as distributed
 
 from vaeaudit.errors import Unfinished
 
-Value = TypeVar("Value")
 # A dead process closes its sockets, which ends every wait at once. This is for a frozen one.
 _LONGEST_WAIT = timedelta(hours=2)
 
@@ -24,7 +23,7 @@ class Ranks:
     rank: int = 0
     count: int = 1
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Return every process's `value`, to every process."""
         if self.count == 1:
             return [value]

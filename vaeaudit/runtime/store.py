@@ -110,7 +110,7 @@ class Store:
         try:
             sealed = json.loads((self._work / _FINGERPRINT).read_bytes())
             stored = sealed["of"] if sealed["id"] == _audit_id(sealed["of"]) else None
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             stored = None
         # Without a sound fingerprint, each piece's own hash says whether it is of this audit.
         now = json.loads(json.dumps(self._fingerprint))

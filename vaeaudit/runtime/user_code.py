@@ -23,7 +23,7 @@ def users_code(doing: str) -> Iterator[None]:
     """Turn whatever an adapter's code raises into an AdapterError with its file and line."""
     try:
         yield
-    except (InputError, torch.OutOfMemoryError):
+    except InputError, torch.OutOfMemoryError:
         raise
     except (Exception, SystemExit) as error:
         raise AdapterError(f"{doing} failed{describe_failure(error)}") from error

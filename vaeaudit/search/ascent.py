@@ -31,7 +31,7 @@ class Found:
     finite: Tensor
 
     @staticmethod
-    def at(delta: Tensor) -> "Found":
+    def at(delta: Tensor) -> Found:
         """Return `delta` as a point that nothing is known of."""
         count = len(delta)
         return Found(
@@ -42,16 +42,16 @@ class Found:
             finite=delta.new_ones(count, dtype=torch.bool),
         )
 
-    def __getitem__(self, rows: Tensor) -> "Found":
+    def __getitem__(self, rows: Tensor) -> Found:
         return Found(**{name: values[rows] for name, values in vars(self).items()})
 
-    def after(self, steps: int) -> "Found":
+    def after(self, steps: int) -> Found:
         return replace(self, steps=self.steps + steps)
 
     def strongest(self, rivals: int) -> Tensor:
         return strongest(self.gain, rivals)
 
-    def improve(self, rows: Tensor | slice, further: "Found") -> None:
+    def improve(self, rows: Tensor | slice, further: Found) -> None:
         """Replace `rows` by a search that went on from them."""
         self.delta[rows], self.gain[rows] = further.delta, further.gain
         self.steps[rows] += further.steps

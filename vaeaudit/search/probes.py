@@ -25,7 +25,7 @@ def bfloat16_is_harmless(task: Task, rows: Tensor) -> Tensor:
         rough_gain, rough_gradient = task.objective(bfloat16=True).slopes(x, rows)
     except torch.OutOfMemoryError:
         raise
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         # Some layers have no bfloat16 kernel.
         return torch.zeros_like(rows, dtype=torch.bool)
     agreement = (unit(flat(gradient)) * unit(flat(rough_gradient))).sum(dim=1)

@@ -19,7 +19,7 @@ class Interval(NamedTuple):
     low: float | None = None
     high: float | None = None
 
-    def widened(self, *ends: float, bounds: Bounds) -> "Interval":
+    def widened(self, *ends: float, bounds: Bounds) -> Interval:
         """Add an independent error, which alone would move the value as far as `ends`."""
         if self.low is None or self.high is None:
             return self
@@ -45,15 +45,15 @@ class Design:
         references: np.ndarray,
         targets: np.ndarray | None = None,
         labels: np.ndarray | None = None,
-    ) -> "Design":
+    ) -> Design:
         none = np.full(len(references), -1)
         return cls(references, *(none if given is None else given for given in (targets, labels)))
 
-    def __getitem__(self, rows: np.ndarray) -> "Design":
+    def __getitem__(self, rows: np.ndarray) -> Design:
         return Design(self.references[rows], self.targets[rows], self.labels[rows])
 
-    def __add__(self, other: "Design") -> "Design":
-        return Design(*map(np.append, vars(self).values(), vars(other).values()))
+    def __add__(self, other: Design) -> Design:
+        return Design(*map(np.append, vars(self).values(), vars(other).values(), strict=True))
 
     @property
     def counts(self) -> tuple[int, int]:

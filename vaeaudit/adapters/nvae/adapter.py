@@ -33,7 +33,7 @@ class NVAE(Adapter):
         self.config = config_in(checkpoint, path)
         self.net = Network(self.config)
         load_folded(self.net, weights, path)
-        self.net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.net.to(memory_format=torch.channels_last)
         data = self.config.data
         self.input_shape = (data.channels, data.side, data.side)
         self.groups = len(self.config.scales)
@@ -44,7 +44,7 @@ class NVAE(Adapter):
         # Either is enough, so that a file that lacks the other is refused by the weight's name.
         return not {"prior_ftr0", "enc_sampler.0.log_weight_norm"}.isdisjoint(read_weights(model))
 
-    def unfolded(self, weights: Mapping[str, Tensor]) -> "NVAE":
+    def unfolded(self, weights: Mapping[str, Tensor]) -> NVAE:
         """Return this model with the checkpoint's own `weights` as its encoder's parameters."""
         twin, outline = copy.deepcopy(self), Network(self.config)
         for part in ("stages", "taps", "posteriors"):

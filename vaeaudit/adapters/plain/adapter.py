@@ -84,7 +84,7 @@ class PlainModule(Adapter):
         if conventions.input_shape and conventions.input_range and conventions.output:
             self._settle(None, DataSettings())
 
-    def fitted_to(self, data: Any = None, settings: DataSettings | None = None) -> "PlainModule":
+    def fitted_to(self, data: Any = None, settings: DataSettings | None = None) -> PlainModule:
         """Return this adapter with its shape and units proved on `data`, which may be None."""
         if self._fit:
             return self
@@ -147,7 +147,7 @@ class PlainModule(Adapter):
                     network.prove(scratch, few, None if y is None else y[:4])
                 except Unreadable as fault:
                     raise fault.refusal(name) from None
-                except (RuntimeError, ValueError):
+                except RuntimeError, ValueError:
                     # Its own loss refuses these values, as BCE does outside [0, 1].
                     pass
         self._fit = network, reading.inputs, reading.output

@@ -98,7 +98,7 @@ class Call:
         method = module if self.method == "forward" else method
         return method(x, **flags) if y is None else method(x, y, **flags)
 
-    def sampling_variants(self, module: nn.Module) -> Iterator["Call"]:
+    def sampling_variants(self, module: nn.Module) -> Iterator[Call]:
         """Yield this call as it may be made to sample."""
         if self.method != JOINED:
             yield from (replace(self, flipped=f) for f in _flags(getattr(module, self.method)))

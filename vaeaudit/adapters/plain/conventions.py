@@ -45,7 +45,7 @@ class Range:
                 ends, text = [(low, high)], f"{low:.9g}:{high:.9g}"
             if all(-math.inf < low < high < math.inf for low, high in ends):
                 return cls(tuple(low for low, _ in ends), tuple(high for _, high in ends), text)
-        except (ValueError, ZeroDivisionError):
+        except ValueError, ZeroDivisionError:
             pass
         raise InputError(
             f"Cannot use {text!r} as --input-range. Give black and white, as -1:1, or the "

@@ -83,7 +83,7 @@ class Graph:
         #: Which way each `if` on a tensor went.
         self.branches = {at: first.values[at] for at in self.named("__bool__")}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Graph":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
         # It never changes and holds no weights, and some of torch's functions cannot be copied.
         return self
 

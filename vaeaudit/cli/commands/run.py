@@ -88,7 +88,7 @@ def _audit(chosen: RunOptions, command: str | None = None) -> Exit:
     return code
 
 
-def load_like(chosen: RunOptions, stored: Result | None) -> "Adapter":
+def load_like(chosen: RunOptions, stored: Result | None) -> Adapter:
     try:
         return chosen.load(stored.record.model if stored else None)
     except InputError as error:

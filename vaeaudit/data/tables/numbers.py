@@ -89,7 +89,7 @@ class NumberColumn:
             done.append(parts[mark])
         undecided = len(self.readings) == 2 and not self.doubt
         if undecided and len(differing := np.flatnonzero(parts[POINT] != parts[COMMA])):
-            self.doubt = self._count + int(differing[0]), cells[differing[0]]
+            self.doubt = self._count + int(differing[0]), cells[int(differing[0])]
         self._count += len(cells)
 
     def _unreadable(self, row: int, cell: str) -> InputError:

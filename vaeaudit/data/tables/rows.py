@@ -86,7 +86,7 @@ class Windows(Source):
         return len(self._firsts)
 
     def name(self, index: int) -> str:
-        return self.table.name(self._firsts[index], self._window)
+        return self.table.name(int(self._firsts[index]), self._window)
 
     def rows(self, index: int) -> slice:
         return slice(self._firsts[index], self._firsts[index] + self._window)

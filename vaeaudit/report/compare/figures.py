@@ -77,7 +77,7 @@ class Comparison:
                 f"Give from 2 to {MAX_RESULTS} results to compare. `vaeaudit report` shows one."
             )
         places = _numbers(x, len(paths)) if x else [None] * len(paths)
-        entries = tuple(map(Entry, _names(paths), map(load_result, paths), places))
+        entries = tuple(map(Entry, _names(paths), map(load_result, paths), places, strict=True))
         moved = {code_metrics(entry.record).moved for entry in entries}
         main = tuple(name for name, metric in ALL_METRICS.items() if metric.main or name in moved)
         return cls(

@@ -26,7 +26,7 @@ class Finding:
     reason: str = ""
 
     @classmethod
-    def of(cls, contrast: Contrast, pairs: int = 1) -> "Finding":
+    def of(cls, contrast: Contrast, pairs: int = 1) -> Finding:
         """`pairs` is the number of pairs of results that this one was chosen from."""
 
         def withheld(reason: str) -> Finding:

@@ -82,7 +82,7 @@ def _trace(line: Line, frame: Frame) -> Trace:
         return [f"{left} {top}" for left, top in places]
 
     def finite(*values: np.ndarray) -> list[np.ndarray]:
-        keep = np.isfinite(values).all(axis=0)
+        keep = np.isfinite(np.stack(values)).all(axis=0)
         return [each[keep] for each in values]
 
     own = points(*finite(line.x, line.y))

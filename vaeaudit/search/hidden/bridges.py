@@ -85,7 +85,7 @@ class Bridges(TorchFunctionMode):
         #: Values that have been through a learned layer.
         self._deep: dict[int, Tensor] = {}
 
-    def __enter__(self) -> "Bridges":
+    def __enter__(self) -> Bridges:
         self._steps, self._turns = {}, Counter()
         super().__enter__()
         return self
