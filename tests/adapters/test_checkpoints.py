@@ -303,7 +303,8 @@ def test_two_networks_that_both_fit_are_refused(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_torchscript_file_is_named_as_one(tmp_path):
-    torch.jit.script(torch.nn.Linear(2, 2)).save(tmp_path / "model.pt")
+    # torch no longer offers this in public, and the files remain.
+    torch.jit._script.script(torch.nn.Linear(2, 2)).save(tmp_path / "model.pt")
 
     with pytest.raises(InputError, match="is a TorchScript file"):
         load_adapter(tmp_path / "model.pt")

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import vaeaudit
 from tests.adapters import plain_models as models
+from tests.hardening import fragile
 from vaeaudit import InputError, load_adapter
 from vaeaudit.adapters.plain import as_adapter
 from vaeaudit.adapters.plain.recording import OnCpu
@@ -333,3 +334,18 @@ def test_another_branch_is_refused_with_its_line():
     adapter = as_adapter(Branching(), input_shape="1,8,8", **UNITS)
     with pytest.raises(InputError, match=f"`if` at test_plain.py:{line} "):
         adapter.encode(255 * blobs()[:2])
+
+
+def test_a_labelled_table_is_scored_against_one_without_labels(cli, tmp_path):
+    normal = pd.DataFrame(fragile.rows(100).numpy(), columns=list("abcdefghijkl"))
+    test = pd.concat([normal[:10].assign(kind="normal"), (normal[:5] + 3).assign(kind="fault")])
+    normal.to_csv(tmp_path / "normal.csv", index=False)
+    test.to_csv(tmp_path / "test.csv", index=False)
+    torch.save(fragile.Point().state_dict(), tmp_path / "ae.pt")
+    words = ["score", "--model", tmp_path / "ae.pt", "--adapter", "tests.hardening.fragile:Point"]
+    words += ["--data", tmp_path / "normal.csv", "--test", tmp_path / "test.csv", "--label-column"]
+
+    done, misspelt = cli(*words, "kind", "--out", tmp_path / "out"), cli(*words, "knid")
+
+    assert done.exit_code == 0 and "AUROC" in done.stdout
+    assert misspelt.exit_code == 2

@@ -6,7 +6,10 @@ import torch
 
 import vaeaudit
 from tests.models import LinearVAE
+from vaeaudit.catalog import tuning
+from vaeaudit.catalog.registry import ATTACKS
 from vaeaudit.cli.demo import IMAGES, MODEL
+from vaeaudit.search.ascent import Found
 
 MODEL_8 = LinearVAE()
 DATA = MODEL_8.data(300)
@@ -83,3 +86,38 @@ def test_hiding_takes_the_distance_to_the_threshold_and_nothing_if_there_was_no_
     assert rows["distance"].to_numpy() == pytest.approx(expected, rel=0.01)
     assert (expected == 0).sum() == 2 and not rows["detected"].any()
     assert result.record.conclusive
+
+
+class Saturating(Projection):
+    """Its reconstruction levels off a little beyond where it breaks, in the steepest direction."""
+
+    def decode(self, z):
+        return super().decode(1.6 * (z * torch.tensor([4.0, 2, 1, 1])).tanh())
+
+
+def test_a_gain_that_levels_off_does_not_mislead_the_search():
+    data = 1e-3 * torch.randn(40, 8, generator=torch.Generator().manual_seed(0))
+    result = vaeaudit.audit(Saturating(), data, attack="breaking", references=8, anomaly=False)
+
+    # The first two values share the change, and the others are too shallow to help.
+    angle, radius = torch.linspace(0, 1.57, 300)[:, None], torch.linspace(0.1, 0.5, 2000)
+    moved = (4 * radius * angle.cos()).tanh() ** 2 + (2 * radius * angle.sin()).tanh() ** 2
+    least = float(radius[(1.6**2 * moved / 8 > 0.5**2).any(dim=0)][0])
+    assert result.samples["distance"].to_numpy() == pytest.approx(least, rel=0.02)
+
+
+def test_output_breaks_every_reference_whose_smallest_change_is_within_its_budget(monkeypatch):
+    feeble = ATTACKS["output"].model_copy(
+        update={"find": lambda t, rows: Found.at(t.noise(rows, 0) / 9)}
+    )
+    monkeypatch.setitem(ATTACKS, "output", feeble)
+    # Nor may the checks mend it.
+    monkeypatch.setattr(tuning, "BETTER", np.inf)
+    monkeypatch.setattr(tuning, "CONVERGED", np.inf)
+    radius = 1.02 * 0.5 / steepest("l2")
+
+    result = vaeaudit.audit(
+        MODEL_8, DATA, attack="output,breaking", radius=radius, references=4, anomaly=False
+    )
+
+    assert result.samples.query("attack != 'noise'")["broken"].all()

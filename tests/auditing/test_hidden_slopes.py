@@ -166,7 +166,7 @@ HARMLESS = {
     "fixed mask": lambda x: x * (torch.ones_like(x) > 0),
     "reentrant checkpoint": lambda x: checkpoint(lambda v: v * 1, x, use_reentrant=True),
     "checkpoint": lambda x: checkpoint(lambda v: v.clamp(0, 1) * 1, x, use_reentrant=False),
-    "script": torch.jit.script(nn.Identity()),
+    "script": torch.jit._script.script(nn.Identity()),
 }
 
 

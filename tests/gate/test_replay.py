@@ -128,3 +128,15 @@ def test_a_result_of_format_1_is_replayed():
     replayed = replay(old, vaeaudit.load_adapter(str(MODEL)))
 
     assert np.allclose(replayed.tensors()["adversarial"], old.tensors()["adversarial"], atol=1e-6)
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_smallest_changes_are_replayed_whole_and_those_that_fail_count_at_the_cap(norm):
+    settings = {"attack": "breaking", "norm": norm, "references": 6, "anomaly": False, "cap": 9}
+    found = vaeaudit.audit(LinearVAE(), ROWS, **settings)
+
+    same, blunt = (replay(found, LinearVAE(sigma=sigma)).samples for sigma in (0.5, 3))
+
+    assert same["broken"].all()
+    assert same["distance"].tolist() == pytest.approx(found.samples["distance"].tolist())
+    assert not blunt["broken"].any() and (blunt["distance"] == 9).all()

@@ -23,6 +23,13 @@ def defended(tmp_path_factory):
     return audit(defence=f"{file}:shrink")
 
 
+class Uneven(LinearVAE):
+    """Some references take a far larger change than others."""
+
+    def decode(self, z):
+        return super().decode(z + 0.3 * z.sin())
+
+
 def with_undefended(result, **fields):
     return with_record(result, undefended=result.record.undefended.model_copy(update=fields))
 
@@ -35,9 +42,9 @@ def test_the_cost_stands_beside_the_gain(defended):
         assert "succeeds on 0%, and without it on 100%" in text
 
 
-def test_a_gain_needs_intervals_that_are_apart_and_an_audit_that_worked(defended):
+def test_a_gain_needs_a_change_beyond_its_interval_and_an_audit_that_worked(defended):
     sound = with_record(defended, checks=[])
-    same = with_undefended(sound, summaries=defended.record.summaries)
+    same = with_undefended(sound, helped=[])
     assert "a gain beyond" in sentence(sound.record)
     assert "no gain beyond" in sentence(same.record)
     assert "no gain is shown" in sentence(with_record(defended, checks=[failed_check()]).record)
@@ -56,3 +63,16 @@ def test_the_figure_that_the_attacks_climbed_leads(distance, leads):
     for text in (*both_reports(result), result_markdown(result)):
         assert "Ω" in text
         assert (0 <= text.find("Mean shift") < text.find("Ω")) == (distance == "mean")
+
+
+def test_a_small_gain_on_every_reference_is_a_gain():
+    settings = {"attack": "breaking", "references": 12, "anomaly": False}
+
+    class Damped(Uneven):
+        def defend(self, x):
+            return 0.98 * x
+
+    record = vaeaudit.audit(Damped(), Uneven().data(60), **settings).record
+
+    was, now = (s[0].figures["distance"] for s in (record.undefended.summaries, record.summaries))
+    assert now.median_low < was.median_high and "a gain beyond" in sentence(record)

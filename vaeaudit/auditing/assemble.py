@@ -27,7 +27,6 @@ from vaeaudit.result.record import (
     ModelInfo,
     Record,
     StoredSettings,
-    Undefended,
 )
 
 #: A latent is active if its mean varies by more than this over inputs (Burda et al. 2016).
@@ -40,7 +39,6 @@ def assemble(
     model: ModelInfo,
     outcomes: list[CaseResult],
     command: str,
-    undefended: Undefended | None = None,
 ) -> Result:
     clean, detector, draw = auditor.clean, auditor.detector, auditor.draw
     rows = torch.arange(len(clean.inputs), device=clean.inputs.device)
@@ -84,7 +82,6 @@ def assemble(
             summarise(o.case, rows, o.auroc, o.sampling)
             for o, rows in zip(outcomes, tables, strict=True)
         ],
-        undefended=undefended,
         checks=checks,
         environment=environment(auditor.work.device, auditor.work.ranks.count),
         timings={

@@ -86,7 +86,13 @@ class Auditor:
             self.context = replace(self.context, detector=surrogate)
         self._clean_depths = curves.depth_scores(detector.score, work, "clean depth", clean.inputs)
 
-    def run(self, case: Case) -> CaseResult:
+    def run(self, cases: list[Case]) -> list[CaseResult]:
+        """The smallest changes come first, so that no attack within a budget overlooks one."""
+        ordered = sorted(cases, key=lambda case: not ATTACKS[case.attack].minimises)
+        results = {case: self._run(case) for case in ordered}
+        return [results[case] for case in cases]
+
+    def _run(self, case: Case) -> CaseResult:
         task, phase, checks = Task(self.context, case), self.work.progress.phase, []
         label = self.work.scope + label_of(case)
         with phase("attack", label, bulk=" search"):
@@ -106,7 +112,7 @@ class Auditor:
             threshold = self.detector.info.threshold if self.detector else None
             terms = Terms(task.attack, threshold, self.settings.broken_at or math.nan)
             result.scores = scores = result.scores.assign(**derived(result.scores, terms))
-            if task.attack.minimises and search.searched:
+            if task.attack.minimises:
                 # The valid range may have held the change short, but it holds up to the cap.
                 scores["distance"] = scores["distance"].where(scores["broken"] == 1, case.radius)
         return result

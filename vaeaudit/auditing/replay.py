@@ -139,6 +139,8 @@ class _StoredSearch(MendedSearch):
 
     def __init__(self, task: Task, work: ResumableWork, source: Result, case: Case) -> None:
         self.task, self.work, self.effort, self.searched = task, work, task.pipeline.effort, False
+        # A smallest change may be as large as the cap.
+        task.radii = None
         rows, tensors = rows_of(source.samples, case), source.tensors()
         references = rows["reference"].to_numpy(dtype=int)
         targets = rows["target"].dropna().tolist()

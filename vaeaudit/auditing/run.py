@@ -33,6 +33,7 @@ from vaeaudit.model.adapter import Adapter
 from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.model.setup import set_up
 from vaeaudit.result import Result, load_result
+from vaeaudit.result.change import paired_change
 from vaeaudit.result.record import SEARCH_VERSION, Case, ModelInfo, Undefended
 from vaeaudit.runtime.deadline import Deadline, OutOfTime
 from vaeaudit.runtime.progress import Phase, Progress, ProgressTracker
@@ -202,12 +203,11 @@ class Job:
             if work.store:
                 work.store.discard()
             raise
-        outcomes = [auditor.run(case) for case in cases]
+        outcomes = auditor.run(cases)
+        plain = _undefended(pipeline, drawn, settings, model, work) if pipeline.defences else None
         command = self.command or self._as_command(model)
-        undefended = (
-            _undefended(pipeline, drawn, settings, model, work) if pipeline.defences else None
-        )
-        return assemble(auditor, originals, model, outcomes, command, undefended)
+        result = assemble(auditor, originals, model, outcomes, command)
+        return _beside(result, plain) if plain else result
 
     def _forecast(self, auditor: Auditor, cases: list[Case]) -> dict[Phase, float]:
         context, settings, processes = auditor.context, auditor.settings, self.ranks.count
@@ -243,16 +243,26 @@ def _for_undefended(settings: Settings) -> Settings:
 
 def _undefended(
     pipeline: Pipeline, drawn: Draw, settings: Settings, model: ModelInfo, work: ResumableWork
-) -> Undefended:
+) -> Result:
     """Audit the model again without its defences, to show what they cost and gain."""
     with pipeline.undefended():
         settings = _for_undefended(settings)
         auditor = Auditor(pipeline, drawn, settings, replace(work, scope=_UNDEFENDED))
         if settings.anomaly:
             auditor.calibrate()
-        outcomes = [auditor.run(case) for case in cases_of(settings, pipeline.groups)]
-        record = assemble(auditor, [], model, outcomes, "").record
-    return Undefended(clean=record.clean, summaries=record.summaries, conclusive=record.conclusive)
+        return assemble(auditor, [], model, auditor.run(cases_of(settings, pipeline.groups)), "")
+
+
+def _beside(defended: Result, plain: Result) -> Result:
+    record = plain.record
+    measured = [s for s in record.summaries if "broken" in s.figures]
+    undefended = Undefended(
+        clean=record.clean,
+        summaries=record.summaries,
+        conclusive=record.conclusive,
+        helped=[s.case() for s in measured if paired_change(plain, defended, s, "broken") > 0],
+    )
+    return replace(defended, record=defended.record.model_copy(update={"undefended": undefended}))
 
 
 def _any(settings: Settings, trait: str) -> bool:

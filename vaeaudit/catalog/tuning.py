@@ -126,6 +126,8 @@ OUTPUT_OPENING_STEPS = 3
 
 #: The cap, in default radii: far beyond where a change is plain to see.
 CAP = 16
+#: Its least value in standard deviations, since the default L∞ radius is one for pixels.
+FEATURE_CAP = 4.0
 #: The gain is taken to grow with a power of the radius in this range: it is 2 near the reference.
 POWERS = (0.1, 3.0)
 #: The logarithm of the largest factor on the radius in one step, beyond which that law is no guide.

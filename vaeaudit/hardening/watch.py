@@ -86,23 +86,25 @@ class Watch:
         """Return what the weights that the model holds now have cost on clean inputs."""
         old, new = self.original, self._again()
         before, after = self._before, self._quality(new)
-        if old.of_images:
-            losses, allowed = (before - after) / before.mean(), self._settings.max_loss
-        else:
-            losses = (after - before) / before.mean()
-            allowed = tuning.RMSE_PER_MSSSIM * self._settings.max_loss
-        # With a standard error on top, since the weights are chosen on these very inputs.
-        loss, drift = (
-            float(values.mean() + values.std() / math.sqrt(len(values)))
-            for values in (losses / allowed, self.drift(new.codes, old.codes))
+        # Also on images, whose MS-SSIM can be so near 1 that a hundredth of it is a great loss.
+        was, error = (
+            self._rmse(p.reconstructions[p.pipeline.groups], p.inputs) for p in (old, new)
         )
+        losses = [(error - was) / was.mean() / tuning.RMSE_PER_MSSSIM]
+        losses += [(before - after) / before.mean()] * old.of_images
+        shares = [loss / self._settings.max_loss for loss in losses]
+        # With a standard error on top, since the weights are chosen on these very inputs.
+        spent = [
+            float(values.mean() + values.std() / math.sqrt(len(values)))
+            for values in (*shares, self.drift(new.codes, old.codes))
+        ]
         length = old.codes.mean.square().sum()
         return Cost(
             inputs=len(before),
             before=float(before.mean()),
             after=float(after.mean()),
             shift=float((new.codes.squared_shift(old.codes).sum() / length).sqrt()),
-            spent=max(loss, drift) if math.isfinite(loss + drift) else math.inf,
+            spent=max(spent) if math.isfinite(sum(spent)) else math.inf,
         )
 
     def strength(self, radius: float) -> float:
@@ -154,4 +156,7 @@ class Watch:
         clean = self.original
         if clean.of_images:
             return fast_msssim(clean.in_unit_range(a), clean.in_unit_range(b))
-        return squared_error(a, b, clean.space.scale).clamp_min(1e-20).sqrt()
+        return self._rmse(a, b)
+
+    def _rmse(self, a: Tensor, b: Tensor) -> Tensor:
+        return squared_error(a, b, self.original.space.scale).clamp_min(1e-20).sqrt()

@@ -80,7 +80,8 @@ def _conclusion(hardened: Hardened) -> Banner:
     if not hardened.gained:
         lines += [advice, "More --references would show a smaller gain."]
         return Banner("The audits show no gain, so keep the original", lines, "bad")
-    lines += [f"The new model is {file}." for file in hardened.files[:1]]
+    if files := " and ".join(map(str, hardened.files)):
+        lines.append(f"The new model is in {files}.")
     return Banner(f"The model is harder to fool in {_norm(main)}", lines, "good")
 
 
@@ -114,7 +115,7 @@ def _training(hardened: Hardened) -> Facts:
             ("On", f"{done.updates:,} batches of {done.batch}, from {done.inputs:,} inputs.{kept}"),
             (
                 "Against",
-                f"A moved code, at last in {NORMS[done.norm]} radius {number(done.radius)}.",
+                f"Attacks on the code, up to {NORMS[done.norm]} radius {number(done.radius)}.",
             ),
             ("Chosen", f"Rate {number(done.rate)}, clean weight {number(done.clean_weight)}."),
             *(("Written", str(file)) for file in hardened.files),
@@ -138,7 +139,8 @@ def _clean(hardened: Hardened) -> list[Block]:
     areas = [_auroc(result) for result in audits]
     if any(areas):
         rows.append(Row(["AUROC of real anomalies", *(_cell(a, similarity) for a in areas)]))
-    return [Table(_HEADER, rows, strong=2)]
+    note = "Beyond --max-shift, a code may move by its posterior's σ, as every draw from it does."
+    return [Table(_HEADER, rows, strong=2), Paragraph(note, aside=True)]
 
 
 def _auroc(result: Result) -> Estimate | None:
@@ -163,7 +165,8 @@ def _attacks(audits: Audits) -> list[Block]:
         if attack.minimises:
             rows.append(Row(["Median radius", _median(old), _median(new)]))
             continue
-        names = [n for n in dict.fromkeys([*attack.main_metrics, "broken"]) if n in old.figures]
+        shown = dict.fromkeys([*attack.main_metrics, "broken", "detected"])
+        names = [name for name in shown if name in old.figures]
         rows += [_row(name, old.figures, new.figures) for name in names]
     statuses = [[check.status for check in result.record.checks] for result in audits]
     counts = [", ".join(f"{s.count(kind)} {kind}" for kind in dict.fromkeys(s)) for s in statuses]
@@ -172,7 +175,7 @@ def _attacks(audits: Audits) -> list[Block]:
         "target and no decoder. Brackets hold 95% intervals."
     )
     return [
-        Table(_HEADER, [*rows, Row(["Checks", *counts])], strong=2),
+        Table(_HEADER, [*rows, Row(["all attacks", "", ""]), Row(["Checks", *counts])], strong=2),
         Paragraph(note, aside=True),
     ]
 

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from vaeaudit.result.change import paired_change
 from vaeaudit.result.page import WithPage
 from vaeaudit.result.record import Summary
 from vaeaudit.result.result import Result
-from vaeaudit.stats.intervals import Design, mean_interval
 
 
 @dataclass(frozen=True)
@@ -57,19 +55,13 @@ class Audits(NamedTuple):
         return [pair for pair in pairs if not old.attack(pair[0].attack).is_control]
 
     def changes(self) -> list[int]:
-        """For each attack on the reconstruction: 1 if it does less harm now, −1 if more, and 0 if
-        the 95% interval of the references' own changes leaves that open."""
-        record, signs = self.before.record, []
-        for case, _ in self.summaries():
-            attack = record.attack(case.attack)
-            if attack.through == "decoder" and not attack.targeted:
-                metric = "distance" if attack.minimises else f"{record.likeness}_recon"
-                old, new = (r.rows(case).groupby("reference")[metric].mean() for r in self)
-                gains = (new - old).dropna() * (-1 if metric == "rmse_recon" else 1)
-                if len(gains) > 1:
-                    found = mean_interval(gains.to_numpy(), Design.of(np.arange(len(gains))))
-                    signs.append(((found.low or 0) > 0) - ((found.high or 0) < 0))
-        return signs
+        """Return the `paired_change` of each attack on the reconstruction."""
+        record = self.before.record
+        return [
+            paired_change(*self, case, f"{record.likeness}_recon")
+            for case, _ in self.summaries()
+            if (attack := record.attack(case.attack)).through == "decoder" and not attack.targeted
+        ]
 
 
 @dataclass(frozen=True, repr=False)

@@ -184,6 +184,8 @@ class Undefended(Part):
     clean: Clean
     summaries: list[Summary]
     conclusive: bool
+    #: The cases in which the defences help, going by each reference's own change.
+    helped: list[Case] = []
 
 
 class DetectorInfo(Part):

@@ -73,6 +73,7 @@ class MendedSearch:
 
     def mend(self) -> Evidence:
         task, found, evidence = self.task, self.found, self.evidence
+        aim = task.attack.through, task.attack.on_anomalies
         if task.attack.minimises:
             # Each row is mended and checked as an attack with its own radius as the budget.
             smallest = found.delta.clone()
@@ -81,9 +82,28 @@ class MendedSearch:
             if len(self.counted):
                 self._mend()
             self._shrink_again(smallest)
+            task.context.smallest[aim] = found.delta
         else:
+            if aim in task.context.smallest and len(found.delta) == len(task.attacked):
+                self._borrow(task.context.smallest[aim])
             self._mend()
         return evidence
+
+    def _borrow(self, smallest: Tensor) -> None:
+        """Go on from each input's smallest change, where that already gains more."""
+        task, found = self.task, self.found
+        delta = task.region(self.counted).project(smallest)
+
+        def leads(rows: Tensor) -> Columns:
+            return {"": task.gain_at(rows, delta[rows]) > self._gain(rows)}
+
+        if len(rows := self.counted[self.on("leads of the smallest", self.counted, leads)[""]]):
+            found.delta[rows] = delta[rows]
+            found.improve(rows, self._searched("from the smallest", rows, self._until_settled))
+
+    def _until_settled(self, rows: Tensor) -> Found:
+        steps = self.task.max_steps - self.found.steps[rows]
+        return self._further(rows, steps, self.task.schedule.tolerance)
 
     def _mend(self) -> None:
         task, found, evidence = self.task, self.found, self.evidence
@@ -218,10 +238,6 @@ class MendedSearch:
             size = torch.maximum(gain.abs(), ours.abs().nan_to_num()).clamp_min(1e-30)
             return {"row": rows, "delta": delta, "lead": (gain - ours) / size}
 
-        def until_settled(rows: Tensor) -> Found:
-            steps = task.max_steps - self.found.steps[rows]
-            return self._further(rows, steps, task.schedule.tolerance)
-
         # On a staircase the lent slope misses the nearest steps, which every row then feels for.
         felt, queries = self.counted if task.stepped else self.pilot, self.effort.queries
         together = 1 if task.stepped else len(felt)
@@ -233,7 +249,7 @@ class MendedSearch:
             if (better := tries["lead"] > tuning.BETTER).any() and task.max_steps:
                 rows = tries["row"][better]
                 self.found.delta[rows] = tries["delta"][better]
-                self.found.improve(rows, self._searched(f"from {name}", rows, until_settled))
+                self.found.improve(rows, self._searched(f"from {name}", rows, self._until_settled))
                 guessed.update(rows.tolist())
         self.evidence.guessed = len(guessed)
 

@@ -35,7 +35,8 @@ def completed(settings: Settings, pipeline: Pipeline) -> Settings:
         )
     defaults = {
         "radius": (radius,),
-        "cap": max(settings.radius or [0]) or tuning.CAP * radius,
+        "cap": max(settings.radius or [0])
+        or max(tuning.CAP * radius, 0 if images else tuning.FEATURE_CAP),
         "broken_at": default_limit(images=images),
         "distance": pipeline.default_distance,
         "k_a": (min(DEFAULT_K_A, groups),),

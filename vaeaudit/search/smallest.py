@@ -22,7 +22,9 @@ def resized(
     power = ((gradient * delta).sum(dim=1) / gain).nan_to_num(1).clamp(*tuning.POWERS)
     change = (goal / gain).log() / power
     # The further it has to guess, the less an estimate is believed.
-    nearness = (-change - tuning.DOUBT * change.abs()).exp() / size.clamp_min(1e-30)
+    # A gain that has levelled off past the goal says little of how far back the goal lies.
+    believed = change.maximum((goal / gain).log() / max(tuning.POWERS))
+    nearness = (-believed - tuning.DOUBT * believed.abs()).exp() / size.clamp_min(1e-30)
     at_rest = size == 0
     wanted = size * change.clamp(-tuning.LONGEST_RESIZE, tuning.LONGEST_RESIZE).exp()
     radius = torch.where(at_rest, region.radii[:, 0], wanted).clamp_max(cap)[:, None]

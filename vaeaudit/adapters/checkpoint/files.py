@@ -121,8 +121,8 @@ def _read_torch(path: Path, survey: Survey, place: Placement, *, zipped: bool) -
             if structure.filename.replace("/data.pkl", "/constants.pkl") in archive.namelist():
                 raise InputError(
                     f"{path} is a TorchScript file, which holds code and is not opened. If you "
-                    "trust it, save its weights with torch.save(torch.jit.load(path).state_dict(), "
-                    "'weights.pt'), and give the model's class as --adapter model.py:Class."
+                    "trust it, load it with the torch that wrote it, save its state_dict() with "
+                    "torch.save, and give the model's class as --adapter model.py:Class."
                 )
             with archive.open(structure) as file:
                 survey.read(file)

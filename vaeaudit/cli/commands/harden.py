@@ -1,5 +1,6 @@
 """`vaeaudit harden`: hand back a stronger model."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -49,6 +50,9 @@ def harden(options: HardenOptions) -> Exit:
     if hardened is None:
         return Exit.DONE
     print_hardening(hardened)
+    if hardened.gained:
+        gate = ["gate", str(options.out / "after"), "--baseline", str(options.out / "before")]
+        print(printable(f"Next, hold it to the original:\n  vaeaudit {shlex.join(gate)}"))
     print(printable(f"The results are in {options.out}"), file=sys.stderr)
     if not hardened.conclusive:
         return Exit.INCONCLUSIVE

@@ -119,8 +119,8 @@ def _require_count(request: Request, names: list[str], kept: list[str], source: 
         if not name.isdecimal() and get_close_matches(name.lower(), kept, cutoff=0.75):
             require_column(name, names, "--ignore")
     # Normal data often lacks the label column that the inputs to be scored have.
-    if settings.label_column and not (fits and count):
-        require_column(settings.label_column, names, "--label-column")
+    if settings.label_column and not fits:
+        require_column(settings.label_column, names, "--label-column", source)
     if fits:
         return
     remedy = (

@@ -89,7 +89,8 @@ def _success(drawn: _Drawn, caps: list[Case], title: str) -> Chart:
             # An input that held has the cap as its distance, and is no success.
             found = np.sort(rows["distance"][rows["broken"] == 1].to_numpy(dtype=float))
             x, y = _steps(found, len(rows))
-            ends = np.r_[0, x, case.radius], np.r_[0, y, len(found) / len(rows)]
+            last = found[-1] if len(found) == len(rows) else case.radius
+            ends = np.r_[0, x, last], np.r_[0, y, len(found) / len(rows)]
             lines.append(Line(_label(entry, [case]), pen, *ends))
     x_label = f"{NORMS[caps[0].norm]} size of the change"
     return Chart(title, x_label, "share of inputs on which it succeeds", lines)

@@ -41,7 +41,7 @@ def defence(record: Record) -> Section:
 
 
 def sentence(record: Record) -> str:
-    """Set the cost against the gain. A gain counts only beyond the intervals and without doubt."""
+    """Set the cost against the gain. A gain counts only beyond its interval and without doubt."""
     if not (plain := record.undefended):
         return ""
     metric = record.likeness
@@ -64,18 +64,14 @@ def _gain(record: Record, pairs: list[tuple[Summary, Summary]]) -> str:
         before, after = sought[0]
         old, new = (smallest.median_text(s, interval=False) for s in sought[0])
         text = f"the median change of {after.attack} goes from {old} to {new}"
-        was, now = (s.figures.get("distance") for s in sought[0])
-        ends = (was.median_high, now.median_low) if was and now else (None, None)
     else:
         before, after = max(pairs, key=lambda pair: cases.mean_of(pair[1], "broken") or 0)
         old, new = (percent(cases.mean_of(s, "broken")) for s in (before, after))
         text = f"{cases.title(record, after)} succeeds on {new}, and without it on {old}"
-        was, now = (s.figures.get("broken") for s in (before, after))
-        ends = (now.high, was.low) if was and now else (None, None)
     if not record.conclusive:
         return f"{text}: a check failed, so no gain is shown"
-    apart = ends[0] is not None and ends[1] is not None and ends[0] < ends[1]
-    return f"{text}: {'a gain' if apart else 'no gain'} beyond the 95% intervals"
+    helped = record.undefended and after.case() in record.undefended.helped
+    return f"{text}: {'a gain' if helped else 'no gain'} beyond the 95% interval of the change"
 
 
 def _pairs(record: Record) -> list[tuple[Summary, Summary]]:

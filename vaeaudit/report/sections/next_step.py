@@ -25,7 +25,9 @@ def next_step(result: Result, folder: str = "RESULT") -> Command:
     if record.replay_of is not None:
         return _command("audit this model", "run", model | data)
     if failed := {check.name for check in record.failed_checks}:
-        if failed != {"convergence"}:
+        # `adapter check` sees the model without the defences of an audit.
+        of_defence = record.settings.defence and record.undefended and record.undefended.conclusive
+        if failed != {"convergence"} and not of_defence:
             return _command("find the fault", "adapter check", model | data)
         flags.pop("--no-refine", None)
         steps = {"--steps": [str(_MORE_STEPS * record.settings.steps)]}
