@@ -2,6 +2,7 @@ import argparse
 import collections
 import os
 import pickle
+import pickletools
 import random
 import sys
 import types
@@ -259,7 +260,7 @@ def test_every_pickle_protocol_loads_and_runs_no_code(weights, tmp_path, zipped,
     extras = {"best": numbers, "by": {np.int64(1): np.float64(2)}, "rng": np.random.get_state()}
     content = {"net": weights, "loss": torch.nn.Parameter(torch.ones(())), "code": Payload()}
     options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
-    if protocol == 2:
+    if protocol == 2 and zipped:
         # torch's own reader refuses the whole file for this name.
         del content["code"]
     torch.save(content | extras, tmp_path / "model.pt", **options)
@@ -320,3 +321,16 @@ def test_a_bare_pickle_is_named_and_pythae_s_asks_for_trust(tmp_path):
     )
     with pytest.raises(InputError, match="--trust-pickle"):
         load_adapter(tmp_path / "encoder.pkl")
+
+
+def test_the_older_format_is_refused_with_a_module_or_with_a_storage_that_it_never_fills(tmp_path):
+    with pytest.raises(InputError, match="pickled whole model"):
+        read_checkpoint(save(torch.nn.Linear(2, 2), tmp_path / "whole.pt", zipped=False))
+
+    path = save({"weight": torch.ones(2)}, tmp_path / "model.pt", zipped=False)
+    with path.open("r+b") as file:
+        for _ in range(4):
+            list(pickletools.genops(file))
+        file.write(pickle.dumps([], 2))
+    with pytest.raises(InputError, match="damaged"):
+        read_checkpoint(path)

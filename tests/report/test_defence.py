@@ -66,7 +66,7 @@ def test_the_figure_that_the_attacks_climbed_leads(distance, leads):
 
 
 def test_a_small_gain_on_every_reference_is_a_gain():
-    settings = {"attack": "breaking", "references": 12, "anomaly": False}
+    settings = {"attack": "breaking", "references": 30, "anomaly": False}
 
     class Damped(Uneven):
         def defend(self, x):

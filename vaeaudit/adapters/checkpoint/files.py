@@ -2,6 +2,7 @@
 
 import copy
 import os
+import tarfile
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -127,15 +128,7 @@ def _read_torch(path: Path, survey: Survey, place: Placement, *, zipped: bool) -
             with archive.open(structure) as file:
                 survey.read(file)
     else:
-        with path.open("rb") as file:
-            if survey.read(file) != torch.serialization.MAGIC_NUMBER:
-                raise InputError(
-                    f"{path} was written by pickle and not by torch.save, so it cannot be read "
-                    "without running code from it. Save the weights with "
-                    "torch.save(model.state_dict(), path)."
-                )
-            for _ in range(_LEGACY_PICKLES - 1):
-                survey.read(file)
+        _survey_legacy(path, survey)
     require_memory(sum(survey.storage_bytes.values()), f"The checkpoint {path}")
     # An open file keeps torch from choosing a reader by the extension; mapping needs a name.
     mapped = zipped and not compressed and path.suffix != ".safetensors"
@@ -144,10 +137,27 @@ def _read_torch(path: Path, survey: Survey, place: Placement, *, zipped: bool) -
         torch.serialization.safe_globals(survey.stand_ins()),
         warnings.catch_warnings(action="ignore"),
     ):
-        # torch's own restricted reader knows only the opcodes of protocol 2.
+        # torch's own restricted reader takes only zip files, and the opcodes of protocol 2.
         reader: dict[str, Any] = (
             {"weights_only": True}
-            if survey.protocol <= 2
+            if zipped and survey.protocol <= 2
             else {"weights_only": False, "pickle_module": restricted_pickle(survey)}
         )
         return torch.load(path if mapped else file, map_location=place, mmap=mapped, **reader)
+
+
+def _survey_legacy(path: Path, survey: Survey) -> None:
+    """Refuse all in the older, non-zip format that torch's reader of it would trust."""
+    resave = "Save the weights with torch.save(model.state_dict(), path)."
+    with path.open("rb") as file:
+        if survey.read(file) != torch.serialization.MAGIC_NUMBER:
+            raise InputError(
+                f"{path} was written by pickle and not by torch.save, so it cannot be read "
+                f"without running code from it. {resave}"
+            )
+        *_, filled = (survey.read(file) for _ in range(_LEGACY_PICKLES - 1))
+    if survey.holds_source:
+        raise InputError(f"{path} holds a pickled whole model, which is not opened. {resave}")
+    # torch would read a tar file unchecked, and leave a storage that is not listed as raw memory.
+    if tarfile.is_tarfile(path) or filled != sorted(survey.storage_bytes):
+        raise ValueError("The storages are not laid out as torch.save does it.")

@@ -45,6 +45,8 @@ class Survey:
         self.containers: dict[str, type | None] = {}
         self.storage_bytes: dict[str, int] = {}
         self.protocol = 0
+        #: The older format keeps a pickled module's source, from which torch may write a file.
+        self.holds_source = False
 
     def read(self, file: IO[bytes]) -> object:
         survey = self
@@ -61,6 +63,8 @@ class Survey:
                     # Only float32 is told apart: a lower bound is enough to refuse a false claim.
                     width = 4 if pid[1].__name__ == "torch.FloatStorage" else 1
                     survey.storage_bytes[pid[2]] = width * pid[4]
+                else:
+                    survey.holds_source = True
 
         return DryRun(file, encoding="latin1").load()
 
