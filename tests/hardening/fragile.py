@@ -15,7 +15,7 @@ _generator = torch.Generator().manual_seed(0)
 _basis = torch.linalg.qr(torch.randn(FEATURES, FEATURES, generator=_generator)).Q
 PLANE, ACROSS = _basis[:, :LATENTS], _basis[:, LATENTS : 2 * LATENTS]
 #: Audits that take a moment.
-QUICK = {"references": 6, "attack": "output", "steps": 8, "anomaly": False, "updates": 120}
+QUICK = {"references": 6, "attack": "output", "steps": 24, "anomaly": False, "updates": 120}
 
 
 def rows(count=400, seed=0):

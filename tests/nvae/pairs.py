@@ -1,6 +1,5 @@
 """Checkpoints with the outputs that the official implementation gives for them."""
 
-import argparse
 from pathlib import Path
 
 import torch
@@ -16,5 +15,5 @@ def assert_matches(actual, expected, name=""):
 
 
 def contents(path):
-    with torch.serialization.safe_globals([argparse.Namespace]):
-        return torch.load(path, map_location="cpu", weights_only=True)
+    # These are the tests' own files, and torch's restricted reader refuses the older format.
+    return torch.load(path, map_location="cpu", weights_only=False)

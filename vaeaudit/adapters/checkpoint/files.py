@@ -21,8 +21,8 @@ from vaeaudit.runtime.hardware import require_memory
 
 #: Most bytes of a zip checkpoint's pickle, which holds structure but no tensor values.
 MAX_PICKLE_BYTES = 256 * 2**20
-# The older non-zip format starts with three small pickles before the saved object.
-_LEGACY_PICKLES = 4
+# The older non-zip format has three small pickles, the saved object, and its storages' keys.
+_LEGACY_PICKLES = 5
 _RESAVE = "Copy it again, or save the weights with torch.save(model.state_dict(), path)."
 Placement = str | Callable[[Any, str], Any]
 _already_read: ContextVar[dict[Path, Any] | None] = ContextVar("already_read", default=None)
@@ -159,5 +159,7 @@ def _survey_legacy(path: Path, survey: Survey) -> None:
     if survey.holds_source:
         raise InputError(f"{path} holds a pickled whole model, which is not opened. {resave}")
     # torch would read a tar file unchecked, and leave a storage that is not listed as raw memory.
-    if tarfile.is_tarfile(path) or filled != sorted(survey.storage_bytes):
+    if tarfile.is_tarfile(path) or not (
+        isinstance(filled, list) and survey.storage_bytes.keys() <= {*filled}
+    ):
         raise ValueError("The storages are not laid out as torch.save does it.")

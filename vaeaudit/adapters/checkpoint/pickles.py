@@ -58,13 +58,14 @@ class Survey:
             def find_class(self, module: str, name: str) -> type:
                 return survey._recorder(_full_name(module, name))
 
-            def persistent_load(self, pid: Any) -> None:
+            def persistent_load(self, pid: Any) -> type:
                 if pid[0] == "storage":
                     # Only float32 is told apart: a lower bound is enough to refuse a false claim.
                     width = 4 if pid[1].__name__ == "torch.FloatStorage" else 1
                     survey.storage_bytes[pid[2]] = width * pid[4]
                 else:
                     survey.holds_source = True
+                return StandIn
 
         return DryRun(file, encoding="latin1").load()
 
