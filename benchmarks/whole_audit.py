@@ -1,8 +1,9 @@
 """Whole audits of the demo model through the command line, start-up included.
 
-    python -m benchmarks.whole_audit [demo] [shared] [speed] [scale] [kills] [scoring]
+    python -m benchmarks.whole_audit [demo] [probes] [shared] [speed] [scale] [kills] [scoring]
 
 demo     the demo, against the same with 128 plain draws for every anomaly score
+probes   the share of default audits that the hidden-slope probes take
 shared   one short audit alone against two at once, by how long idle threads spin
 speed    500 supervised pairs, against the authors' procedure (extrapolated from 10 pairs)
 scale    time and memory of 5,000 pairs, against 500
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -23,13 +25,14 @@ import torch
 
 import vaeaudit
 from benchmarks import peers
-from benchmarks.cells import UNSEEN_SEED, cell
+from benchmarks.cells import MODELS, UNSEEN_SEED, cell
 from benchmarks.timing import timed, timed_program
 from vaeaudit.cli.demo import IMAGES, MODEL
 from vaeaudit.data.inputs import Inputs
 from vaeaudit.detection.scores import AnomalyScore
 from vaeaudit.runtime.randomness import generator_for
 from vaeaudit.runtime.work import ResumableWork
+from vaeaudit.search import mending
 
 RUN = ["run", "--model", MODEL, "--data", IMAGES, "--seed", UNSEEN_SEED]
 SUPERVISED = [*RUN, "--attack", "supervised"]
@@ -48,6 +51,26 @@ def demo(scratch):
         f"Demo: {seconds[0]:.1f} s against {seconds[1]:.1f} s; AUROC within {gap:.4f}, "
         f"{alarms} other alarms"
     )
+
+
+def probes(_):
+    def clocked(function):
+        def call(*arguments):
+            outcome, seconds = timed(lambda: function(*arguments))
+            spent.append(seconds)
+            return outcome
+
+        return call
+
+    search = mending.MendedSearch
+    for name in ("demo", "nvae"):
+        spent, model = [], vaeaudit.load_adapter(MODELS[name][0])
+        with (
+            mock.patch.object(mending, "suspects_of", clocked(mending.suspects_of)),
+            mock.patch.object(search, "probe_hidden_slopes", clocked(search.probe_hidden_slopes)),
+        ):
+            whole = timed(partial(vaeaudit.audit, model, IMAGES))[1]
+        print(f"{name}: the probes add {sum(spent) / (whole - sum(spent)):.1%} to {whole:.1f} s")
 
 
 def shared(scratch):
@@ -154,7 +177,7 @@ def scoring(_):
     print(f"Scoring in {precision}: {slow / fast:.2f}× as fast, scores within {gap:.4%}")
 
 
-PARTS = {part.__name__: part for part in (demo, shared, speed, scale, kills, scoring)}
+PARTS = {part.__name__: part for part in (demo, probes, shared, speed, scale, kills, scoring)}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(PARTS):
