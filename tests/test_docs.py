@@ -207,7 +207,8 @@ def reader(cli, stand_ins, stored, tmp_path, monkeypatch):
     folder = shutil.copytree(stand_ins, tmp_path / "work", symlinks=True)
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
-    monkeypatch.setattr(registry, "load_adapter", load_stand_in)
+    for home in (vaeaudit, registry):
+        monkeypatch.setattr(home, "load_adapter", load_stand_in)
     monkeypatch.setitem(vars(vaeaudit), "audit", partial(vaeaudit.audit, **SMALL_RUN))
     monkeypatch.setitem(vars(vaeaudit), "score", partial(vaeaudit.score, **SMALL_SCORE))
     yield Reader(cli, stored)

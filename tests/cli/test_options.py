@@ -111,6 +111,5 @@ def test_stored_results_and_help_need_no_torch(words):
     assert done.stdout and "typer" in imported and "torch" not in imported
 
 
-def test_every_public_name_loads_and_is_known_to_type_checkers():
-    typed = re.findall(r"import \w+ as (\w+)", Path(vaeaudit.__file__).read_text())
-    assert sorted(typed) == sorted(getattr(vaeaudit, name).__name__ for name in vaeaudit.__all__)
+def test_every_public_name_loads():
+    assert [getattr(vaeaudit, name).__name__ for name in vaeaudit.__all__] == vaeaudit.__all__

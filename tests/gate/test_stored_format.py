@@ -1,4 +1,4 @@
-"""Teams keep old results as baselines, so the fixtures stay as 0.1.0 and 0.1.1 wrote them."""
+"""Teams keep old results as baselines, so the fixtures stay as each release wrote them."""
 
 import json
 import shutil
@@ -16,17 +16,18 @@ from vaeaudit.gate.policy import parse_policy
 
 STORED = Path(__file__).with_name("result_v1")
 OF_0_1_1 = Path(__file__).with_name("result_v011")
+OF_0_2_0 = Path(__file__).with_name("result_v2")
 
 
-@pytest.mark.parametrize("old", [STORED, OF_0_1_1])
-def test_a_version_1_result_opens_whole(old):
+@pytest.mark.parametrize(("old", "version"), [(STORED, 1), (OF_0_1_1, 1), (OF_0_2_0, 2)])
+def test_a_stored_result_opens_whole(old, version):
     stored = json.loads((old / "report.json").read_text(encoding="utf-8"))
 
     result = load_result(old)
 
     rows, tensors = result.samples, result.tensors()
     change = tensors["adversarial"] - tensors["clean"][rows["reference"]]
-    assert stored["format_version"] == 1
+    assert stored["format_version"] == version
     assert np.linalg.norm(change.reshape(len(rows), -1), axis=1) == pytest.approx(
         rows["distance"].to_numpy(), rel=1e-4
     )
@@ -143,6 +144,16 @@ def test_a_result_of_0_1_1_is_reported_and_gated():
         "supervised.mean_shift",
         "unsupervised.mean_shift",
     ]
+
+
+def test_a_result_of_0_2_0_is_reported_and_gated():
+    result = load_result(OF_0_2_0)
+
+    verdict = judge(result, None, result)
+
+    assert all("Defence (noise" in text for text in both_reports(result))
+    assert verdict.outcome == "passed"
+    assert "breaking.distance.median" in [row.rule for row in verdict.rows]
 
 
 def test_settings_open_whatever_has_become_of_them(tmp_path):

@@ -7,6 +7,8 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -56,7 +58,8 @@ def run_file(path: Path) -> ModuleType:
         raise AdapterError(f"There is no file {path}. Check the path.")
     path = path.resolve()
     # Its own name could be that of a module which is already imported.
-    module = ModuleType(FILE_MODULE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12])
+    name = FILE_MODULE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    module = module_from_spec(ModuleSpec(name, SourceFileLoader(name, str(path))))
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     make_importable(path.parent)

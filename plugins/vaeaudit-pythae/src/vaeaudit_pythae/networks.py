@@ -1,7 +1,10 @@
 """Rebuild the networks of a saved pythae model that an audit needs."""
 
+import io
 import math
+import pickle
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import nn
@@ -63,13 +66,20 @@ def _quantiser(weights: dict[str, torch.Tensor], source: str) -> nn.Module:
     return (QuantizerEMA if averaged else Quantizer)(config)
 
 
-def _unpickled(saved: Saved, part: str) -> nn.Module:
-    from pythae.models.base.base_utils import CPU_Unpickler
+class _Trusted(pickle.Unpickler):
+    """Puts tensors on the CPU. pythae's own does it by a reader that refuses their format."""
 
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("torch.storage", "_load_from_bytes"):
+            return lambda stored: torch.load(io.BytesIO(stored), "cpu", weights_only=False)
+        return super().find_class(module, name)
+
+
+def _unpickled(saved: Saved, part: str) -> nn.Module:
     path = saved.folder / f"{part}.pkl"
     try:
         with path.open("rb") as file:
-            return CPU_Unpickler(file).load()
+            return _Trusted(file).load()
     except Exception as error:
         # A pickle can fail with an error of any type.
         raise vaeaudit.InputError(
