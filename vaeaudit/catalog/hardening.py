@@ -15,7 +15,8 @@ class TrainingSettings(Options):
     """What hardening takes beside the settings of its audits."""
 
     max_loss: Annotated[
-        Share, Option(AUDITED, "SHARE", "Clean MS-SSIM may fall so far; RMSE rise 5 times as far.")
+        Share,
+        Option(AUDITED, "SHARE", "Clean MS-SSIM may fall so far; RMSE rise 5 to 7 times as far."),
     ] = 0.01
     max_shift: Annotated[
         Share, Option(AUDITED, "SHARE", "Of its length, a clean code may move so far beyond its σ.")
@@ -47,6 +48,8 @@ COURSES: dict[str, Course] = {
 
 #: An RMSE that is 5% higher is about as plain to see as an MS-SSIM that is 1% lower.
 RMSE_PER_MSSSIM = 5.0
+#: On images it is only a guard, under the default gate's 10% by about the width of its interval.
+IMAGE_RMSE_PER_MSSSIM = 7.0
 #: The share of the allowance to steer for. The rest is for the noise of the measure.
 AIM = 0.85
 #: The training attack's steps, in radii. The first is long, since it starts from noise.

@@ -90,7 +90,8 @@ class Watch:
         was, error = (
             self._rmse(p.reconstructions[p.pipeline.groups], p.inputs) for p in (old, new)
         )
-        losses = [(error - was) / was.mean() / tuning.RMSE_PER_MSSSIM]
+        factor = tuning.IMAGE_RMSE_PER_MSSSIM if old.of_images else tuning.RMSE_PER_MSSSIM
+        losses = [(error - was) / was.mean() / factor]
         losses += [(before - after) / before.mean()] * old.of_images
         shares = [loss / self._settings.max_loss for loss in losses]
         # With a standard error on top, since the weights are chosen on these very inputs.
