@@ -11,6 +11,7 @@ import vaeaudit
 from tests.data.helpers import drawn, model, pixels
 from tests.models import LinearVAE
 from vaeaudit import InputError
+from vaeaudit.data.labels import meaning
 
 MODEL = LinearVAE()
 QUICK = {"anomaly_samples": 4}
@@ -132,3 +133,8 @@ def test_one_common_label_beside_rare_failures_is_asked_about():
     labels = np.array(["No Failure"] * 184 + ["TWF", "HDF"] * 8)
     with pytest.raises(vaeaudit.InputError, match="--normal-label"):
         vaeaudit.score(LinearVAE(), (rows, labels), (rows, labels))
+
+
+def test_a_label_means_the_same_in_any_unicode_form():
+    assert meaning("D\u00e9faut") == meaning("de\u0301faut") != meaning("defaut")
+    assert meaning("\uff2f\uff2b") == meaning("ok")

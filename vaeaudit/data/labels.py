@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +39,8 @@ def label_text(value: Any) -> str | None:
 
 def meaning(label: str) -> str:
     """Return what all spellings of `label` share."""
-    text = " ".join((label_text(label) or label).casefold().replace("−", "-").split())
+    text = unicodedata.normalize("NFKC", label_text(label) or label)
+    text = " ".join(text.casefold().replace("−", "-").split())
     text = text.strip("'\"").removesuffix(".").removeprefix("+")
     return _TRUTH.get(text, (text.lstrip("0") or "0") if text.isdecimal() else text)
 
