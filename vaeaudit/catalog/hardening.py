@@ -38,12 +38,15 @@ class Course:
     attacked: int
     #: How often that is done.
     checks: int
+    #: The peak rate is that at which one update by the gradient's sign moves clean codes this far,
+    #: in squared allowances. A short course of small batches has no time to undo such a move.
+    first_move: float = 3.0
 
 
 COURSES: dict[str, Course] = {
     "small": Course(3000, 32, watched=512, attacked=48, checks=12),
     "medium": Course(600, 16, watched=128, attacked=16, checks=6),
-    "large": Course(240, 4, watched=16, attacked=4, checks=3),
+    "large": Course(240, 4, watched=16, attacked=4, checks=3, first_move=0.1),
 }
 
 #: An RMSE that is 5% higher is about as plain to see as an MS-SSIM that is 1% lower.
@@ -60,9 +63,8 @@ SMOOTH_BELOW = 0.01
 RADIUS_SHARE = 1.1
 #: Steps of the attack on held-out inputs, and how fast it changes an input's radius at first.
 WATCH_STEPS, WATCH_GROWTH = 16, 0.25
-#: The peak rate is that at which one update by the gradient's sign moves clean codes this far,
-#: in squared allowances. It is a share of each weight's RMS, and never above the second number.
-FIRST_MOVE, HIGHEST_RATE = 3.0, 0.03
+#: The highest peak rate, as a share of each weight's RMS.
+HIGHEST_RATE = 0.03
 #: The share of the updates over which the rate rises. It then falls to 0 in a line.
 WARM_UP = 0.05
 #: The weight of the clean term: its limits, and its logarithm's largest step.

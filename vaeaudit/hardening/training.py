@@ -97,7 +97,7 @@ class Trainer:
                 weight.data - steering.rate * size * _gradient(weight).sign()
                 for weight, size in zip(self._weights, self._sizes, strict=True)
             ]
-            factor = math.sqrt(tuning.FIRST_MOVE / max(self._drift_with(stepped), 1e-12))
+            factor = math.sqrt(self._course.first_move / max(self._drift_with(stepped), 1e-12))
             steering.rate = min(steering.rate * _within(factor, 0.05, 10), tuning.HIGHEST_RATE)
         self.steering = self._ranks.gather(steering)[0]
 

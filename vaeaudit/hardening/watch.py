@@ -69,8 +69,8 @@ class Watch:
         shift = (code.mean - original.mean).square()
         if not (isinstance(code, GaussianCode) and isinstance(original, GaussianCode)):
             return shift.sum(dim=1) / (self._floor * self._latents)
-        spread = (code.std.clamp_min(1e-20) / original.std).log().square()
-        terms = shift / (original.std.square() + self._floor) + 2 * spread
+        now, before = (each.std.square() + self._floor for each in (code, original))
+        terms = shift / before + (now / before).log().square() / 2
         return terms.sum(dim=1) / self._latents
 
     def change(self, decoded: Tensor, original: Tensor) -> Tensor:

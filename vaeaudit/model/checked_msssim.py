@@ -33,7 +33,7 @@ def msssim(a: Any, b: Any, *, bounds: tuple[float, float] | None = None) -> Tens
     black, white = bounds or (0, 1)
     if not -math.inf < black < white < math.inf:
         raise InputError(f"Cannot use {bounds} as bounds. Give black and white, as (-1, 1).")
-    least, most = min(float(a.min()), float(b.min())), max(float(a.max()), float(b.max()))
+    least, most = min(a.min().item(), b.min().item()), max(a.max().item(), b.max().item())
     if bounds is None and (least < -_OVERSHOOT or most > 1 + _OVERSHOOT):
         raise InputError(
             f"The images run from {least:g} to {most:g}, and not from 0 to 1. Give the values of "
