@@ -81,12 +81,15 @@ def breaking(name, references):
         ddn(steps=2), here.search(steps=2)
         search, seconds = timed(here.search)
         speed = timed(partial(ddn, steps=100))[1] / seconds
-        search.mend()
         ours, theirs = radii(search.found.delta), radii(ddn(steps=300))
-    ratio = float((ours / theirs).log().mean().exp())
+        checking = timed(search.mend)[1]
+        ratio, mended = (
+            float((each / theirs).log().mean().exp()) for each in (ours, radii(search.found.delta))
+        )
     print(
         f"breaking, {name}: radii {ratio:.3f} of DDN-300's (geometric mean), median "
-        f"{ours.median():.3f} against {theirs.median():.3f}, {speed:.1f}× DDN-100's speed"
+        f"{ours.median():.3f} against {theirs.median():.3f}, {speed:.1f}× DDN-100's speed; "
+        f"with the checks {mended:.3f}, at {speed * seconds / (seconds + checking):.1f}×"
     )
     return ratio <= 1 and speed >= 2
 
@@ -96,7 +99,7 @@ def against_auto_pgd(name, model, references, **settings):
         task = here.task()
         rows = rows_of(task)
         search, seconds = timed(here.search)
-        search.mend()
+        seconds += timed(search.mend)[1]
         peer = partial(peers.auto_pgd, task, rows, steps=100, batch=len(rows))
         delta, their_seconds = timed(peer)
         # Neither has met this judge's draws.
@@ -108,7 +111,7 @@ def against_auto_pgd(name, model, references, **settings):
         )
     print(
         f"{name}: damage {ours:.4f}, {ours / theirs:.3f} of Auto-PGD-100's, "
-        f"at {their_seconds / seconds:.1f}× its speed"
+        f"at {their_seconds / seconds:.1f}× its speed, with the checks"
     )
     return ours >= theirs
 

@@ -134,6 +134,8 @@ POWERS = (0.1, 3.0)
 LONGEST_RESIZE = 0.7
 #: An estimate counts as this share of its own logarithmic distance worse, or luck would lead.
 DOUBT = 0.3
+#: Starts of a second race, and steps before its first heat. A hardened model has many near rivals.
+RESTARTS, RESTART_HEAT = 4, 5
 #: The judge's last passes aim this share of the radius past the goal, at first by this power.
 EDGE_MARGIN, EDGE_POWER, EDGE_ATTEMPTS = 1e-3, 1.3, 14
 #: The goal must be passed by this share, or another batch's rounding could undo it.

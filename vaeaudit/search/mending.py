@@ -75,6 +75,7 @@ class MendedSearch:
         task, found, evidence = self.task, self.found, self.evidence
         aim = task.attack.through, task.attack.on_anomalies
         if task.attack.minimises:
+            self._restart()
             # Each row is mended and checked as an attack with its own radius as the budget.
             smallest = found.delta.clone()
             task.shrinking, task.radii = False, self._sizes(smallest)[:, None].clamp_min(1e-12)
@@ -134,6 +135,27 @@ class MendedSearch:
                 further.delta[now] = self._shrunk(rows[held[now]], further.delta[now])
             found.improve(held, further)
         return found
+
+    def _restart(self) -> None:
+        """Race more starts for the smallest change: on every row, if the pilot gains by it."""
+        task, found, wider = self.task, self.found, copy(self.task)
+        if task.deep or not task.attack.find:
+            return
+        wider.schedule = replace(
+            task.schedule, openings=tuning.RESTARTS, first_heat=tuning.RESTART_HEAT
+        )
+
+        def tried(rows: Tensor) -> Columns:
+            delta, reached = task.at_the_edge(rows, wider.find(rows).delta)
+            smaller = reached & (self._sizes(delta) < self._sizes(found.delta[rows]))
+            return {"": delta.where(smaller[:, None], found.delta[rows])}
+
+        pilot, before = self.pilot, self._sizes(found.delta[self.pilot])
+        found.delta[pilot] = self.on("restarts", pilot, tried)[""]
+        gained = 1 - self._sizes(found.delta[pilot]) / before
+        rest = self.counted[~torch.isin(self.counted, pilot)]
+        if gained.nanmean() > tuning.BETTER and len(rest):
+            found.delta[rest] = self.on("restarts of the rest", rest, tried)[""]
 
     def _shrunk(self, rows: Tensor, delta: Tensor) -> Tensor:
         """Return the smaller of `delta` at the edge, and of where a search from there ends."""
