@@ -80,7 +80,7 @@ def _pass_seconds(clean: CleanPass) -> tuple[float, float]:
     x = clean.inputs[: max(1, pipeline.model_batches.size // 4)]
     timings: list[tuple[float, float]] = []
     # The first pass of a batch's shape also chooses kernels. A long one hardly feels that.
-    while len(timings) < 3 and sum(map(sum, timings)) < 1:
+    while len(timings) < 3 and sum(map(sum, timings)) < 4:
         began = time.perf_counter()
         inference = pipeline.infer(x, y=clean.y[: len(x)])
         inference.code().mean.cpu()

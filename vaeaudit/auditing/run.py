@@ -97,9 +97,10 @@ class Job:
     ranks: Ranks = field(default_factory=Ranks)
     #: The command to record, if the job came from one.
     command: str | None = None
+    #: On the clock of `time.monotonic`, when the time limit began to run.
+    began: float = field(default_factory=lambda: time.monotonic())
 
     def __post_init__(self) -> None:
-        self._began = time.monotonic()
         self._saved_in: Store | None = None
         if self.baseline:
             self.settings = settings_like(self.baseline, self.given)
@@ -138,11 +139,11 @@ class Job:
                 self._saved_in = store
                 if self.ranks.gather(bool(store and store.result))[0]:
                     return (store.result, store.folder) if store else (None, None)
-                deadline = Deadline(self._began + self.time_limit) if self.time_limit else None
+                deadline = Deadline(self.began + self.time_limit) if self.time_limit else None
                 work = ResumableWork(
                     pipeline.device, ProgressTracker(self.progress), self.ranks, store, deadline
                 )
-                work.progress.timings["setup"] = time.monotonic() - self._began
+                work.progress.timings["setup"] = time.monotonic() - self.began
                 try:
                     with _until(deadline):
                         result = self._result(pipeline, settings, drawn, originals, model, work)

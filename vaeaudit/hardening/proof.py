@@ -85,7 +85,8 @@ class Proof:
         results = []
         for name, planned in self._jobs.items():
             left = max(deadline - time.monotonic(), 1e-3)
-            job = self._jobs[name] = replace(planned, time_limit=left if left < math.inf else None)
+            limit = left if left < math.inf else None
+            job = self._jobs[name] = replace(planned, time_limit=limit, began=time.monotonic())
             with self.tracker.phase("audit", name):
                 result, _ = job.run(original if name.startswith("before") else new)
             if result and self.ranks.rank == 0:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -57,6 +58,8 @@ def _audit(chosen: RunOptions, command: str | None = None) -> Exit:
     if chosen.out:
         require_apart(chosen.out, chosen.model)
 
+    # Importing torch takes seconds.
+    began = time.monotonic()
     from vaeaudit.adapters.identity import describe_model
     from vaeaudit.auditing.run import Job
     from vaeaudit.cli.progress import shown_progress
@@ -74,6 +77,7 @@ def _audit(chosen: RunOptions, command: str | None = None) -> Exit:
             progress if ranks.rank == 0 else None,
             ranks,
             command or chosen.command(),
+            began,
         )
         adapter = load_like(chosen, baseline)
         if baseline and baseline.record.search_version != SEARCH_VERSION:
