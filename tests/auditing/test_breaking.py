@@ -33,9 +33,10 @@ def test_a_linear_model_breaks_at_its_closed_form(norm, limit):
     result = breaking(norm=norm, broken_at=limit, cap=20)
 
     rows = result.samples
-    # A box has a local optimum at many corners, and the next best of these is 2% off.
-    within = 0.01 if norm == "l2" else 0.025
-    assert rows["distance"].to_numpy() == pytest.approx(limit / steepest(norm), rel=within)
+    excess = rows["distance"] * steepest(norm) / limit - 1
+    # A box has a local optimum at many corners, and all of a reference's starts may end at one.
+    assert excess.min() >= 0 and excess.quantile(0.75) < 0.01
+    assert excess.max() < (0.01 if norm == "l2" else 0.1)
     assert (rows["rmse_recon"] > limit).all() and (rows["broken"] == 1).all()
     assert result.record.conclusive
 

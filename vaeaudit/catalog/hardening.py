@@ -46,7 +46,7 @@ class Course:
 COURSES: dict[str, Course] = {
     "small": Course(3000, 32, watched=512, attacked=48, checks=12),
     "medium": Course(600, 16, watched=128, attacked=16, checks=6),
-    "large": Course(240, 4, watched=16, attacked=4, checks=3, first_move=0.1),
+    "large": Course(240, 4, watched=64, attacked=4, checks=3, first_move=0.1),
 }
 
 #: An RMSE that is 5% higher is about as plain to see as an MS-SSIM that is 1% lower.
@@ -69,6 +69,8 @@ HIGHEST_RATE = 0.03
 WARM_UP = 0.05
 #: The weight of the clean term: its limits, and its logarithm's largest step.
 CLEAN_WEIGHT_LIMITS, CLEAN_WEIGHT_STEP = (0.1, 1000.0), 0.05
+#: A batch steers with at most so many times the wanted drift. A rare code jumps at any change.
+LARGEST_EXCESS = 4.0
 #: Clean quality is measured so many times for each attack on held-out inputs, which costs more.
 STEERS_PER_CHECK = 4
 #: The weights that are judged are an average over about this share of the updates.

@@ -104,7 +104,7 @@ class Trainer:
     def update(self) -> None:
         steering, total = self.steering, self._course.updates
         if found := self._gradients():
-            drift = found[0]
+            drift = min(found[0], tuning.LARGEST_EXCESS * steering.wanted_drift)
             rising, falling = (steering.updates + 1) / total, 1 - steering.updates / total
             rate = steering.rate * min(rising / tuning.WARM_UP, falling)
             # Too high a rate shakes the codes more than any clean weight can hold them.
