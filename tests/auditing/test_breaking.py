@@ -107,7 +107,8 @@ def test_a_gain_that_levels_off_does_not_mislead_the_search():
     assert result.samples["distance"].to_numpy() == pytest.approx(least, rel=0.02)
 
 
-def test_output_breaks_every_reference_whose_smallest_change_is_within_its_budget(monkeypatch):
+@pytest.mark.parametrize("other", ["breaking", "unsupervised"])
+def test_output_breaks_every_reference_that_another_attack_breaks(monkeypatch, other):
     feeble = ATTACKS["output"].model_copy(
         update={"find": lambda t, rows: Found.at(t.noise(rows, 0) / 9)}
     )
@@ -118,7 +119,7 @@ def test_output_breaks_every_reference_whose_smallest_change_is_within_its_budge
     radius = 1.02 * 0.5 / steepest("l2")
 
     result = vaeaudit.audit(
-        MODEL_8, DATA, attack="output,breaking", radius=radius, references=4, anomaly=False
+        MODEL_8, DATA, attack=["output", other], radius=radius, references=4, anomaly=False
     )
 
     assert result.samples.query("attack != 'noise'")["broken"].all()

@@ -130,3 +130,14 @@ def test_a_file_in_the_way_is_never_overwritten(tmp_path):
         vaeaudit.harden(Fragile(), rows(), out=tmp_path, **QUICK)
 
     assert (tmp_path / "model.safetensors").read_text() == "mine"
+
+
+def test_a_model_that_lost_under_one_attack_has_not_gained():
+    quick = fragile.QUICK | {"attack": "supervised,output", "targets": 2}
+    hardened = vaeaudit.harden(fragile.Fragile(), fragile.rows(), **quick)
+    assert hardened.gained
+
+    samples = hardened.audits[0].after.samples
+    samples.loc[samples["attack"] == "supervised", "rmse_recon"] += 5
+
+    assert not hardened.gained and "weaker against supervised" in hardened._page()

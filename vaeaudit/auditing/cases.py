@@ -25,6 +25,7 @@ from vaeaudit.model.pipeline import Pipeline
 from vaeaudit.result.record import Case, CheckResult, Estimate
 from vaeaudit.runtime.batching import Columns
 from vaeaudit.runtime.work import ResumableWork
+from vaeaudit.search.ascent import strongest
 from vaeaudit.search.context import SearchContext
 from vaeaudit.search.mending import MendedSearch
 from vaeaudit.search.task import Task
@@ -87,8 +88,8 @@ class Auditor:
         self._clean_depths = curves.depth_scores(detector.score, work, "clean depth", clean.inputs)
 
     def run(self, cases: list[Case]) -> list[CaseResult]:
-        """The smallest changes come first, so that no attack within a budget overlooks one."""
-        ordered = sorted(cases, key=lambda case: not ATTACKS[case.attack].minimises)
+        """Attacks that borrow come last, so that they overlook no harm that another has done."""
+        ordered = sorted(cases, key=lambda case: ATTACKS[case.attack].borrows)
         results = {case: self._run(case) for case in ordered}
         return [results[case] for case in cases]
 
@@ -101,7 +102,19 @@ class Auditor:
             if search.searched:
                 on_encoder = task.attack.through == "encoder"
                 checks = list(search_checks(search.mend(), case, on_encoder=on_encoder))
-        return self.score(search, checks)
+        result = self.score(search, checks)
+        if search.searched and not task.attack.borrows:
+            self.context.earlier[task.attack.on_anomalies].append(
+                self._most_harmful(search, result)
+            )
+        return result
+
+    def _most_harmful(self, search: MendedSearch, result: CaseResult) -> Tensor:
+        """Return for each attacked input the δ that changed its reconstruction most."""
+        scores, count = result.scores, len(search.task.attacked)
+        harm = -scores["msssim_recon"] if self.clean.of_images else scores["rmse_recon"]
+        rows = strongest(torch.tensor(harm.to_numpy()), len(harm) // count)
+        return search.found.delta[rows.to(self.work.device)]
 
     def score(self, search: MendedSearch, checks: Sequence[CheckResult] = ()) -> CaseResult:
         task, case = search.task, search.task.case

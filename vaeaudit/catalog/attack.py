@@ -48,6 +48,12 @@ class AttackInfo(BaseModel):
     def needs_alarm(self) -> bool:
         return self.through == "detector"
 
+    @property
+    def borrows(self) -> bool:
+        """It seeks the most harm to each input's output or score, which others may have done."""
+        one_row = not (self.targeted or self.rival_starts)
+        return one_row and self.through != "encoder" and not (self.minimises or self.is_control)
+
 
 class Attack(AttackInfo):
     """An attack, and how it is carried out. Each function first gets a `search.task.Task`."""

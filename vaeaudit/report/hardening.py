@@ -68,15 +68,18 @@ def _conclusion(hardened: Hardened) -> Banner:
         failed = [check_lines(pair.after.record, "failed") for pair in hardened.audits]
         title = "Inconclusive: a check failed, so the new model may only seem stronger"
         return Banner(title, [line for lines in failed for line in lines], "doubt")
-    main, *others = hardened.audits
+    main = hardened.audits[0]
     lines = [sentence for pair in hardened.audits for sentence in _radius_sentences(pair)]
     lines += [
-        f"In {_norm(pair)}, which was not trained on, the model has become weaker."
-        for pair in others
-        if -1 in pair.changes()
+        f"The model has become weaker against {case.attack} at {budget(case)}."
+        for pair in hardened.audits
+        for case in pair.changed(-1)
     ]
     if not all(pair.before.record.conclusive for pair in hardened.audits):
         lines.append("A check of the original's audit failed, so it may be weaker than shown.")
+    if main.changed(-1):
+        lines.append("To train at the budget that matters to you, give it as --radius.")
+        return Banner("The new model is weaker in part, so keep the original", lines, "bad")
     if not hardened.gained:
         lines += [advice, "More --references would show a smaller gain."]
         return Banner("The audits show no gain, so keep the original", lines, "bad")

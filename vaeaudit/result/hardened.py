@@ -54,13 +54,14 @@ class Audits(NamedTuple):
         pairs = zip(old.summaries, new.summaries, strict=True)
         return [pair for pair in pairs if not old.attack(pair[0].attack).is_control]
 
-    def changes(self) -> list[int]:
-        """Return the `paired_change` of each attack on the reconstruction."""
+    def changed(self, direction: int) -> list[Summary]:
+        """Return the attacks on references whose `paired_change` in the output is `direction`."""
         record = self.before.record
         return [
-            paired_change(*self, case, f"{record.likeness}_recon")
+            case
             for case, _ in self.summaries()
-            if (attack := record.attack(case.attack)).through == "decoder" and not attack.targeted
+            if not record.attack(case.attack).on_anomalies
+            and paired_change(*self, case, f"{record.likeness}_recon") == direction
         ]
 
 
@@ -92,5 +93,9 @@ class Hardened(WithPage):
     @property
     def gained(self) -> bool:
         """Whether the audits prove the model stronger in the norm of training."""
-        changes = self.audits[0].changes() if self.audits else []
-        return self.conclusive and 1 in changes and -1 not in changes
+        if not (self.audits and self.conclusive) or (main := self.audits[0]).changed(-1):
+            return False
+        # The other attacks do not aim at the output, so less harm to it proves nothing.
+        return any(
+            main.before.record.attack(s.attack).through == "decoder" for s in main.changed(1)
+        )

@@ -17,5 +17,5 @@ class SearchContext:
     detector: SurrogateDetector | None = None
     #: The starts that sweeps found, by reference, radius and k_A, which the attacks share.
     sweeps: dict[tuple[int, float, int], Tensor | None] = field(default_factory=dict)
-    #: The smallest changes found, by the part that they go through and if they are of anomalies.
-    smallest: dict[tuple[str, bool], Tensor] = field(default_factory=dict)
+    #: Of each earlier case, every input's most harmful δ, by whether the inputs are anomalies.
+    earlier: dict[bool, list[Tensor]] = field(default_factory=lambda: {False: [], True: []})

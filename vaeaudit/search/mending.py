@@ -73,7 +73,6 @@ class MendedSearch:
 
     def mend(self) -> Evidence:
         task, found, evidence = self.task, self.found, self.evidence
-        aim = task.attack.through, task.attack.on_anomalies
         if task.attack.minimises:
             self._restart()
             # Each row is mended and checked as an attack with its own radius as the budget.
@@ -83,24 +82,27 @@ class MendedSearch:
             if len(self.counted):
                 self._mend()
             self._shrink_again(smallest)
-            task.context.smallest[aim] = found.delta
         else:
-            if aim in task.context.smallest and len(found.delta) == len(task.attacked):
-                self._borrow(task.context.smallest[aim])
+            if task.attack.borrows:
+                self._borrow(task.context.earlier[task.attack.on_anomalies])
             self._mend()
         return evidence
 
-    def _borrow(self, smallest: Tensor) -> None:
-        """Go on from each input's smallest change, where that already gains more."""
+    def _borrow(self, earlier: list[Tensor]) -> None:
+        """Go on from what earlier cases found, wherever that already gains more."""
         task, found = self.task, self.found
-        delta = task.region(self.counted).project(smallest)
 
-        def leads(rows: Tensor) -> Columns:
-            return {"": task.gain_at(rows, delta[rows]) > self._gain(rows)}
+        def tried(rows: Tensor) -> Columns:
+            own, region = found.delta[rows], task.region(rows)
+            deltas = torch.stack([own, *(region.project(each[rows]) for each in earlier)])
+            gains = torch.stack([task.gain_at(rows, delta) for delta in deltas])
+            best = gains.nan_to_num(-torch.inf).argmax(dim=0)
+            return {"delta": deltas[best, torch.arange(len(rows))], "leads": best > 0}
 
-        if len(rows := self.counted[self.on("leads of the smallest", self.counted, leads)[""]]):
-            found.delta[rows] = delta[rows]
-            found.improve(rows, self._searched("from the smallest", rows, self._until_settled))
+        tries = self.on("borrowed", self.counted, tried) if earlier else None
+        if tries and len(rows := self.counted[tries["leads"]]):
+            found.delta[rows] = tries["delta"][rows]
+            found.improve(rows, self._searched("from the borrowed", rows, self._until_settled))
 
     def _until_settled(self, rows: Tensor) -> Found:
         steps = self.task.max_steps - self.found.steps[rows]

@@ -52,7 +52,7 @@ def harden(options: HardenOptions) -> Exit:
     print_hardening(hardened)
     if hardened.gained:
         gate = ["gate", str(options.out / "after"), "--baseline", str(options.out / "before")]
-        print(printable(f"Next, hold it to the original:\n  vaeaudit {shlex.join(gate)}"))
+        print(f"Next, hold it to the original:\n  vaeaudit {printable(shlex.join(gate))}")
     print(printable(f"The results are in {options.out}"), file=sys.stderr)
     if not hardened.conclusive:
         return Exit.INCONCLUSIVE
