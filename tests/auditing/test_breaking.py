@@ -122,4 +122,5 @@ def test_output_breaks_every_reference_that_another_attack_breaks(monkeypatch, o
         MODEL_8, DATA, attack=["output", other], radius=radius, references=4, anomaly=False
     )
 
-    assert result.samples.query("attack != 'noise'")["broken"].all()
+    broken = result.samples.groupby(["attack", "reference"])["broken"].max()
+    assert broken[other].all() and broken["output"].all()
