@@ -141,3 +141,10 @@ def test_a_model_that_lost_under_one_attack_has_not_gained():
     samples.loc[samples["attack"] == "supervised", "rmse_recon"] += 5
 
     assert not hardened.gained and "weaker against supervised" in hardened._page()
+
+
+def test_a_radius_to_train_at_does_not_cap_the_smallest_change():
+    hardened = vaeaudit.harden(Fragile(), rows(), **QUICK | {"attack": "breaking", "radius": 0.3})
+
+    before, after = (r.summary.set_index("attack").loc["breaking"] for r in hardened.audits[0])
+    assert after["distance_median"] > before["distance_median"] > 0.3

@@ -116,7 +116,10 @@ def _settings(
     counts = {n: min(getattr(usual, n), max(2, int(s * inputs))) for n, s in _SHARES.items()}
     # Fewer could not set a threshold.
     counts["calibration"] = max(counts["calibration"], round(1 / asked.false_alarm))
-    main = counts | given | {"attack": list(dict.fromkeys(attacks))}
+    # A cap at --radius would hide every gain beyond it.
+    wide = completed(asked.model_copy(update={"radius": None}), pipeline)
+    caps = {"cap": max(usual.cap or 0, wide.cap or 0)} if asked.radius else {}
+    main = counts | caps | given | {"attack": list(dict.fromkeys(attacks))}
     [norm] = NORMS.keys() - {asked.norm}
     other = {name: value for name, value in main.items() if name not in _OF_ONE_NORM}
     on_output = [name for name in ("output", "breaking") if name in attacks]
